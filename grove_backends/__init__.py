@@ -1,0 +1,1 @@
+"""Gang-schedule a PodCliqueSet on whichever scheduler the cluster has."""

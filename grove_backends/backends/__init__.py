@@ -1,0 +1,1 @@
+"""Translation of a PodGang into each scheduler's own objects. Pure."""

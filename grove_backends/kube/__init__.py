@@ -1,0 +1,1 @@
+"""A thin Kubernetes client, cache, work queue and lease. Knows nothing of Grove."""

@@ -1,0 +1,1 @@
+"""The reconcilers, which observe, plan and write, and the process around them."""

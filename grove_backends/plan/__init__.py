@@ -1,0 +1,1 @@
+"""Spec, observed state and time in; writes and status out. Pure."""

@@ -1,0 +1,1 @@
+"""The conformance suite and fixtures for backend authors."""
