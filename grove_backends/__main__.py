@@ -1,0 +1,3 @@
+from grove_backends.cli.main import main
+
+main()

@@ -1,0 +1,47 @@
+"""What every model of the API shares."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic.alias_generators import to_camel
+
+from grove_backends.api.types import Obj
+
+INT32_MAX = 2**31 - 1
+
+Count = Annotated[int, Field(ge=0, le=INT32_MAX)]
+Positive = Annotated[int, Field(ge=1, le=INT32_MAX)]
+Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
+
+
+class Model(BaseModel):
+    # Strict, because the API server does not read "2" as 2 either. Deferred, because a command
+    # uses few of the models and building them all would be most of its start-up time.
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        extra="forbid",
+        frozen=True,
+        strict=True,
+        defer_build=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_absent(cls, data: Any) -> Any:
+        if isinstance(data, dict) and None in data.values():
+            return {key: value for key, value in data.items() if value is not None}
+        return data
+
+
+class Resource(Model):
+    """A whole object, as opposed to a part of one."""
+
+    api_version: str | None = Field(None, description="The API group and version of this object.")
+    kind: str | None = Field(None, description="The kind of this object.")
+    metadata: Obj = Field({}, description="Standard object metadata.")
+
+
+def dump(model: BaseModel) -> Obj:
+    """The model as the API server stores it."""
+    return model.model_dump(by_alias=True, exclude_none=True)

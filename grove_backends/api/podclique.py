@@ -1,0 +1,104 @@
+"""PodClique: the pods of one role."""
+
+from pydantic import Field
+
+from grove_backends.api.base import Count, Model, Positive, Resource, Time
+from grove_backends.api.status import ScalableStatus, ScheduledOnce, UpdatePeriod, Waiting
+from grove_backends.api.types import Obj
+
+
+class AutoScaling(Model):
+    min_replicas: Count | None = Field(
+        None, description="The autoscaler's lower bound. Absent: the replicas beside it."
+    )
+    max_replicas: Positive = Field(description="The autoscaler's upper bound.")
+    metrics: list[Obj] = Field(
+        [], description="The metrics of an autoscaling/v2 HorizontalPodAutoscaler."
+    )
+
+
+class CliqueSpec(Model):
+    role_name: str | None = Field(
+        None, description="A name for the role, unique in the set. Absent: the clique's name."
+    )
+    pod_spec: Obj = Field(
+        description="A core/v1 PodSpec. Its schedulerName selects the backend; changing that "
+        "switches backend, and changing anything else replaces the pods."
+    )
+    replicas: Count = Field(1, description="How many pods to run. 0 means none.")
+    min_available: Count | None = Field(
+        None,
+        description="How many pods must be scheduled together, and Ready for the clique to be "
+        "available. Absent: the first non-zero replicas. Cannot be changed.",
+    )
+    starts_after: list[str] = Field(
+        [],
+        description="Cliques that must be available before this one's containers start. Used "
+        "with CliqueStartupTypeExplicit only. Cannot be changed.",
+    )
+    auto_scaling_config: AutoScaling | None = Field(
+        None,
+        description="Gives the clique a HorizontalPodAutoscaler. Not for members of a scaling "
+        "group.",
+    )
+
+
+class SelectedPods(Model):
+    current: str | None = Field(None, description="The pod being replaced.")
+    completed: list[str] = Field([], description="The pods already replaced.")
+    ready_before: int | None = Field(
+        None, description="How many pods were Ready before the current one was deleted."
+    )
+
+
+class CliqueUpdate(UpdatePeriod):
+    pod_clique_set_generation_hash: str | None = Field(
+        None, description="The set's template hash that is being rolled out."
+    )
+    pod_template_hash: str | None = Field(
+        None, description="The clique's template hash that is being rolled out."
+    )
+    ready_pods_selected_to_update: SelectedPods | None = Field(
+        None, description="Ready pods, which are replaced one at a time."
+    )
+
+
+class Failures(Model):
+    count: int | None = Field(None, description="Failures in the current run of them.")
+    since: Time | None = Field(None, description="When the run began.")
+    last_at: Time | None = Field(None, description="When the latest one happened.")
+
+
+class CliqueStatus(ScalableStatus):
+    replicas: int | None = Field(
+        None, description="Pods that are not terminating, and pods that are held back."
+    )
+    ready_replicas: int | None = Field(None, description="Pods that are Ready.")
+    scheduled_replicas: int | None = Field(None, description="Pods that are bound to a node.")
+    schedule_gated_replicas: int | None = Field(
+        None, description="Pods that are held back or carry a scheduling gate."
+    )
+    updated_replicas: int | None = Field(None, description="Pods made from the current template.")
+    hpa_pod_selector: str | None = Field(None, description="Selects the pods, for autoscalers.")
+    current_pod_template_hash: str | None = Field(
+        None, description="The clique's template hash that was last rolled out in full."
+    )
+    current_pod_clique_set_generation_hash: str | None = Field(
+        None, description="The set's template hash that was last rolled out in full."
+    )
+    update_progress: CliqueUpdate | None = Field(None, description="The latest update.")
+    scheduled_once: ScheduledOnce | None = Field(
+        None, description="Present once the minimum has been bound. It arms gang termination."
+    )
+    failures: Failures | None = Field(
+        None, description="Recent pod failures, from which replacements back off."
+    )
+    waiting: Waiting | None = Field(None, description="Why some pods are not running yet.")
+
+
+class PodClique(Resource):
+    """The pods of one role in one replica of a PodCliqueSet. The operator creates it; users
+    change only spec.replicas."""
+
+    spec: CliqueSpec = Field(description="The clique's template, with full names in startsAfter.")
+    status: CliqueStatus | None = Field(None, description="What the operator last saw.")

@@ -1,0 +1,246 @@
+"""PodCliqueSet: the one object that a user writes."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from grove_backends.api.base import Count, Model, Positive, Resource
+from grove_backends.api.binding import Domain
+from grove_backends.api.podclique import AutoScaling, CliqueSpec
+from grove_backends.api.policy import SchedulingPolicy
+from grove_backends.api.status import Condition, ScalableStatus, UpdatePeriod, Waiting
+from grove_backends.api.types import Obj
+
+__all__ = [
+    "AutoScaling",
+    "ClaimTemplate",
+    "CliqueSpec",
+    "CliqueTemplate",
+    "GroupTemplate",
+    "PodCliqueSet",
+    "SchedulingPolicy",
+    "SetSpec",
+    "Sharing",
+    "SharingFilter",
+    "Template",
+    "TopologyConstraint",
+]
+
+
+class Pack(Model):
+    required: Domain | None = Field(None, description="The pods must share one such domain.")
+    preferred: Domain | None = Field(None, description="The pods should share one such domain.")
+
+
+class TopologyConstraint(Model):
+    topology_name: str | None = Field(
+        None,
+        description="The ClusterTopologyBinding that defines the domains. A set uses one. "
+        "Absent everywhere: the cluster's only binding.",
+    )
+    pack: Pack | None = Field(None, description="The domain to pack into, such as rack.")
+    pack_domain: Domain | None = Field(None, description="An older spelling of pack.required.")
+
+    @property
+    def required(self) -> str | None:
+        return (self.pack.required if self.pack else None) or self.pack_domain
+
+    @property
+    def preferred(self) -> str | None:
+        return self.pack.preferred if self.pack else None
+
+
+class SharingFilter(Model):
+    child_clique_names: list[str] = Field([], description="Cliques whose pods get the claim.")
+    child_scaling_group_names: list[str] = Field(
+        [], description="Scaling groups whose pods get the claim. At the set's level only."
+    )
+
+
+class Sharing(Model):
+    name: str = Field(
+        description="An entry of resourceClaimTemplates, else a ResourceClaimTemplate."
+    )
+    namespace: str | None = Field(
+        None,
+        description="The ResourceClaimTemplate's namespace. Absent: the set's. The operator's "
+        "configuration must allow any other.",
+    )
+    scope: Literal["AllReplicas", "PerReplica"] = Field(
+        description="One claim for all replicas of the set, group or clique, or one for each."
+    )
+    filter: SharingFilter | None = Field(
+        None, description="Which pods get the claim. Absent: all. Not at a clique's level."
+    )
+
+
+class ClaimTemplate(Model):
+    name: str = Field(description="The name by which resourceSharing refers to it.")
+    template_spec: Obj = Field(description="A resource.k8s.io/v1 ResourceClaimTemplateSpec.")
+
+
+class CliqueTemplate(Model):
+    name: str = Field(description="Unique in the set, and part of every pod's name.")
+    labels: dict[str, str] = Field(
+        {}, description="Put on the PodClique and its pods. A change replaces the pods."
+    )
+    annotations: dict[str, str] = Field(
+        {}, description="Put on the PodClique and its pods. A change replaces the pods."
+    )
+    topology_constraint: TopologyConstraint | None = Field(
+        None, description="Packs the pods of each PodClique. Cannot be changed."
+    )
+    resource_sharing: list[Sharing] = Field(
+        [], description="Device claims of the clique or of each pod. Cannot be changed."
+    )
+    spec: CliqueSpec = Field(description="The pods, and how many of them.")
+
+
+class GroupTemplate(Model):
+    name: str = Field(description="Unique in the set, and part of every member pod's name.")
+    clique_names: list[str] = Field(
+        description="The member cliques. A clique is in one group at most. Cannot be changed."
+    )
+    replicas: Count = Field(1, description="How many copies of the members to run. 0 means none.")
+    min_available: Positive = Field(
+        1,
+        description="How many replicas start with the base gang, and must be available. Each "
+        "further replica is a gang of its own. Cannot be changed.",
+    )
+    annotations: dict[str, str] = Field({}, description="Put on the PodCliqueScalingGroup.")
+    scale_config: AutoScaling | None = Field(
+        None, description="Gives the group a HorizontalPodAutoscaler."
+    )
+    topology_constraint: TopologyConstraint | None = Field(
+        None, description="Packs each replica of the group. Cannot be changed."
+    )
+    resource_sharing: list[Sharing] = Field(
+        [], description="Device claims of the group or of each replica. Cannot be changed."
+    )
+
+
+class HeadlessService(Model):
+    publish_not_ready_addresses: bool = Field(
+        True, description="Whether pods can be found in DNS before they are Ready."
+    )
+
+
+class Template(Model):
+    cliques: list[CliqueTemplate] = Field(
+        description="The roles, at most 100. None can be added, removed or renamed later.",
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]},
+    )
+    pod_clique_scaling_groups: list[GroupTemplate] = Field(
+        [], description="Cliques that scale together. None can be added, removed or renamed later."
+    )
+    clique_startup_type: Literal[
+        "CliqueStartupTypeAnyOrder", "CliqueStartupTypeInOrder", "CliqueStartupTypeExplicit"
+    ] = Field(
+        "CliqueStartupTypeAnyOrder",
+        description="Whether cliques start at once, in the order listed, or as startsAfter says. "
+        "Cannot be changed.",
+    )
+    priority_class_name: str | None = Field(
+        None, description="The PriorityClass of the gangs and pods. A change replaces the pods."
+    )
+    scheduling_policy: SchedulingPolicy = Field(
+        default_factory=lambda: SchedulingPolicy(),
+        description="Queue, timeout, preemption and placement, for whichever scheduler is used.",
+    )
+    headless_service_config: HeadlessService = Field(
+        default_factory=lambda: HeadlessService(),
+        description="The headless Service that each replica gets.",
+    )
+    termination_delay: str = Field(
+        "4h",
+        description="How long a gang that was once scheduled may stay below its minimum before "
+        "it is restarted, such as 90s or 1h30m.",
+    )
+    topology_constraint: TopologyConstraint | None = Field(
+        None, description="Packs each replica of the set, scaled gangs included. Cannot be changed."
+    )
+    resource_claim_templates: list[ClaimTemplate] = Field(
+        [], description="Device claim templates for resourceSharing. Cannot be changed."
+    )
+    resource_sharing: list[Sharing] = Field(
+        [], description="Device claims of the set or of each replica. Cannot be changed."
+    )
+
+
+class UpdateStrategy(Model):
+    type: Literal["RollingRecreate", "OnDelete"] = Field(
+        "RollingRecreate",
+        description="RollingRecreate replaces outdated pods in turn. OnDelete leaves them until "
+        "someone deletes them.",
+    )
+    max_unavailable: Positive = Field(
+        1, description="How many replicas of the set are updated or moved at once."
+    )
+
+
+class SetSpec(Model):
+    replicas: Count = Field(0, description="How many copies of the template to run.")
+    update_strategy: UpdateStrategy = Field(
+        default_factory=lambda: UpdateStrategy(),
+        description="How a change of the template reaches running pods.",
+    )
+    template: Template = Field(description="One replica of the workload.")
+
+
+class ReplicaUpdate(UpdatePeriod):
+    replica_index: int | None = Field(None, description="The index of the set's replica.")
+
+
+class SetUpdate(UpdatePeriod):
+    updated_pod_cliques_count: int | None = Field(None, description="Standalone cliques updated.")
+    total_pod_cliques_count: int | None = Field(None, description="Standalone cliques in all.")
+    updated_pod_clique_scaling_groups_count: int | None = Field(
+        None, description="Scaling groups updated."
+    )
+    total_pod_clique_scaling_groups_count: int | None = Field(
+        None, description="Scaling groups in all."
+    )
+    currently_updating: list[ReplicaUpdate] = Field([], description="Replicas whose turn it is.")
+    waiting_for: str | None = Field(None, description="What must happen before it goes on.")
+
+
+class GangSummary(Model):
+    name: str | None = Field(None, description="The PodGang's name.")
+    phase: str | None = Field(None, description="Pending, Starting or Running.")
+    conditions: list[Condition] = Field([], description="The PodGang's conditions.")
+
+
+class Switch(Model):
+    target: str | None = Field(None, description="The backend that gangs are moving to.")
+    moved_gangs: int | None = Field(None, description="Gangs that have moved.")
+    total_gangs: int | None = Field(None, description="Gangs in all.")
+    progress: str | None = Field(None, description="Both counts, such as 2/6.")
+    state: str | None = Field(None, description="Moving, Blocked or Done.")
+    message: str | None = Field(None, description="What the switch is doing or waiting for.")
+
+
+class SetStatus(ScalableStatus):
+    replicas: int | None = Field(None, description="The replicas asked for.")
+    available_replicas: int | None = Field(
+        None, description="Replicas in which every clique and group has its minimum Ready."
+    )
+    updated_replicas: int | None = Field(
+        None, description="Available replicas made from the current template."
+    )
+    hpa_pod_selector: str | None = Field(None, description="Selects the pods, for autoscalers.")
+    current_generation_hash: str | None = Field(
+        None, description="The hash of the accepted template."
+    )
+    update_progress: SetUpdate | None = Field(None, description="The latest update.")
+    pod_gang_statuses: list[GangSummary] = Field([], description="The state of the set's gangs.")
+    backend: str | None = Field(None, description="The backends that run its gangs, comma-joined.")
+    switch: Switch | None = Field(None, description="The latest move to another backend.")
+    waiting: Waiting | None = Field(None, description="Why some pods are not running yet.")
+
+
+class PodCliqueSet(Resource):
+    """A workload of several roles whose pods are scheduled together, on whichever scheduler the
+    cluster has."""
+
+    spec: SetSpec = Field(description="The workload.")
+    status: SetStatus | None = Field(None, description="What the operator last saw.")

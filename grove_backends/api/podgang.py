@@ -1,0 +1,155 @@
+"""PodGang: the whole interface between a workload and a scheduler backend."""
+
+from pydantic import Field
+
+from grove_backends.api.base import Count, Model, Resource, Time
+from grove_backends.api.policy import SchedulingPolicy
+from grove_backends.api.status import Status, Waiting
+from grove_backends.api.types import Obj
+
+
+class Reference(Model):
+    namespace: str = Field(description="The object's namespace.")
+    name: str = Field(description="The object's name.")
+
+
+class PackKeys(Model):
+    required: str | None = Field(None, description="A node label whose value the pods must share.")
+    preferred: str | None = Field(
+        None, description="A node label whose value the pods should share."
+    )
+
+
+class GangConstraint(Model):
+    pack_constraint: PackKeys | None = Field(None, description="Where to pack the pods.")
+
+
+class PodGroup(Model):
+    name: str = Field(description="The role's name, unique in the gang: its PodClique's name.")
+    pod_references: list[Reference] = Field([], description="The role's pods, one an index.")
+    min_replicas: Count = Field(description="How many of them must be scheduled with the gang.")
+    topology_constraint: GangConstraint | None = Field(None, description="Packs this role.")
+    shape: str | None = Field(None, description="The entry of podShapes that describes its pods.")
+    first_cohort: Count | None = Field(
+        None, description="This role's pods in earlier cohorts are being replaced."
+    )
+
+
+class GroupConstraint(Model):
+    name: str = Field(description="A name for these roles together, unique in the gang.")
+    pod_group_names: list[str] = Field(description="The entries of podgroups to pack together.")
+    topology_constraint: GangConstraint | None = Field(None, description="Packs these roles.")
+
+
+class PodShape(Model):
+    name: str = Field(description="The name by which podgroups refer to it.")
+    requests: Obj = Field({}, description="One pod's requests, as the scheduler counts them.")
+    limits: Obj = Field({}, description="One pod's limits.")
+    node_selector: dict[str, str] = Field({}, description="As in a PodSpec.")
+    tolerations: list[Obj] = Field([], description="As in a PodSpec.")
+    affinity: Obj = Field({}, description="As in a PodSpec.")
+    topology_spread_constraints: list[Obj] = Field([], description="As in a PodSpec.")
+    hints: dict[str, str] = Field(
+        {}, description="The pods' labels and annotations that some backend reads."
+    )
+
+
+class PinnedDomain(Model):
+    key: str = Field(description="A node label.")
+    value: str = Field(description="Its value on the nodes that the gang may use.")
+
+
+class Cohort(Model):
+    id: Count | None = Field(None, description="Unique in the epoch, and a label on its pods.")
+    minimums: dict[str, int] = Field({}, description="Pods of each role that start together.")
+    seal: str | None = Field(
+        None, description="A digest of what the backend cannot change after creation."
+    )
+    closed: bool | None = Field(None, description="Whether new pods go to another cohort.")
+    spare: bool | None = Field(None, description="Whether it holds a pod beyond the minimum.")
+
+
+class Epoch(Model):
+    number: Count | None = Field(None, description="Advances on a restart or a switch.")
+    backend: str | None = Field(None, description="The backend that runs this epoch.")
+    moved_from: str | None = Field(None, description="The backend before the latest switch.")
+    recovered: bool | None = Field(
+        None, description="Whether it was worked out from live pods after the PodGang was lost."
+    )
+    cohorts: list[Cohort] = Field(
+        [], description="The scheduler groups: pods that start together. Usually there is one."
+    )
+
+
+class Retry(Model):
+    count: Count | None = Field(None, description="Restarts in the current run of them.")
+    at: Time | None = Field(None, description="When the latest one began.")
+    not_before: Time | None = Field(None, description="No pod is created before this time.")
+
+
+class GangSpec(Model):
+    podgroups: list[PodGroup] = Field(description="The gang's roles.")
+    topology_constraint: GangConstraint | None = Field(None, description="Packs the whole gang.")
+    topology_constraint_group_configs: list[GroupConstraint] = Field(
+        [], description="Packs several roles together, such as one replica of a scaling group."
+    )
+    priority_class_name: str | None = Field(None, description="The gang's PriorityClass.")
+    reuse_reservation_ref: Reference | None = Field(
+        None, description="Accepted for compatibility with Grove. It has no effect."
+    )
+    pod_shapes: list[PodShape] = Field([], description="What a scheduler needs to know of pods.")
+    scheduling_policy: SchedulingPolicy | None = Field(
+        None, description="Queue, timeout, preemption and placement."
+    )
+    termination_delay: str | None = Field(
+        None, description="How long the gang may stay below its minimum, such as 4h."
+    )
+    pinned_domain: PinnedDomain | None = Field(
+        None, description="Where the rest of the set's replica landed, and this gang must too."
+    )
+    epoch: Epoch | None = Field(
+        None, description="What runs now; the backend label is what is asked for. The operator's."
+    )
+    restarts: Count | None = Field(
+        None, description="Restarts of the whole set replica that this gang has followed."
+    )
+    retry: Retry | None = Field(None, description="The back-off between restarts.")
+
+
+class SchedulerObject(Model):
+    api_version: str | None = Field(None, description="Its API group and version.")
+    kind: str | None = Field(None, description="Its kind.")
+    name: str | None = Field(None, description="Its name, in the gang's namespace.")
+
+
+class PodMarks(Model):
+    pod_group: str | None = Field(None, description="The entry of podgroups they are for.")
+    labels: dict[str, str] = Field({}, description="Labels to put on its pods.")
+    annotations: dict[str, str] = Field({}, description="Annotations to put on its pods.")
+    spec: Obj = Field({}, description="PodSpec fields to put on its pods.")
+
+
+class GangStatus(Status):
+    phase: str | None = Field(None, description="Pending, Starting or Running.")
+    placement_score: float | None = Field(
+        None, description="Accepted for compatibility with Grove. It is never set."
+    )
+    backend: str | None = Field(None, description="The backend that runs the gang.")
+    whole_epoch: int | None = Field(
+        None, description="The last epoch in which every minimum was bound."
+    )
+    waiting: Waiting | None = Field(None, description="Why the gang is not running yet.")
+    scheduler_objects: list[SchedulerObject] = Field(
+        [], description="The objects that the backend keeps for the gang."
+    )
+    pod_marks: list[PodMarks] = Field(
+        [], description="For a PodGang that you wrote: what your pods need to join it."
+    )
+
+
+class PodGang(Resource):
+    """Pods that are scheduled all together or not at all. The backend named by the label
+    grove.io/scheduler-backend translates it for a scheduler; without the label it is ignored."""
+
+    spec: GangSpec = Field(description="What the gang asks of a scheduler.")
+    status: GangStatus | None = Field(None, description="What the operator last saw.")

@@ -1,0 +1,36 @@
+"""The scheduler-neutral policy that a set states and its gangs carry."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from grove_backends.api.base import Model, Positive
+from grove_backends.api.types import Obj
+
+
+class SchedulingPolicy(Model):
+    queue: str | None = Field(
+        None,
+        description="The queue or quota to charge. It wins over a scheduler's own queue label or "
+        "annotation. Absent: that label, else the backend's default queue.",
+    )
+    min_resources: Obj = Field(
+        {},
+        description="Resource names and quantities that must be free before a gang starts. "
+        "Absent: the sum of the requests of its minimum pods.",
+    )
+    schedule_timeout_seconds: Positive | None = Field(
+        None,
+        description="A gang that has never been whole and is still partly bound after this long "
+        "frees its nodes and tries again. Absent: it waits for ever.",
+    )
+    preemptible: bool | None = Field(
+        None,
+        description="Whether the scheduler may evict the gang for other work. Absent: the "
+        "scheduler decides, usually from the priority.",
+    )
+    placement: Literal["Pack", "Spread", "Balanced"] | None = Field(
+        None,
+        description="Prefer few nodes (Pack), many nodes (Spread), or leave it to the scheduler "
+        "(Balanced, the same as absent).",
+    )

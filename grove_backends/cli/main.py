@@ -1,0 +1,84 @@
+"""The entry point. It imports only the command that is asked for, so previews start quickly."""
+
+import importlib
+import io
+import os
+import sys
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from grove_backends.cli.errors import Failure
+
+# The summaries are here so that --help need not import every command.
+COMMANDS = {
+    "render": "Print every object that a PodCliqueSet would create.",
+    "validate": "Report every problem in manifests, with file and line.",
+    "compare": "Show what each backend would enforce of a workload.",
+    "backends": "List the backends and what each can do.",
+    "explain": "Show a live PodCliqueSet as a tree, and why it waits.",
+    "switch": "Move a live PodCliqueSet to another backend.",
+    "crds": "Print the CustomResourceDefinitions.",
+    "rbac": "Print the permissions that the operator needs.",
+    "run": "Run the operator.",
+    "sandbox": "Run a local cluster with simulated GPU nodes.",
+    "demo": "Tour the backends on a local cluster.",
+}
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"grove-backends {version('grove-backends')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Gang-schedule multi-node AI workloads on whichever Kubernetes scheduler you have."""
+
+
+def _load(name: str) -> Callable[..., None]:
+    command: Callable[..., None] = importlib.import_module(f"grove_backends.cli.{name}").command
+    return command
+
+
+def _application(arguments: list[str]) -> typer.Typer:
+    application = typer.Typer(
+        callback=_root,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    asked = next((word for word in arguments if not word.startswith("-")), None)
+    for name, summary in COMMANDS.items():
+        application.command(name, short_help=summary)(
+            _load(name) if name == asked else lambda: None
+        )
+    return application
+
+
+def main() -> None:
+    # Manifests are UTF-8 whatever the locale says.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        _application(sys.argv[1:])(prog_name="grove-backends")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Failure as failure:
+        sys.exit(f"error: {failure}")
+    except Exception as error:
+        if os.environ.get("GROVE_BACKENDS_DEBUG"):
+            raise
+        sys.exit(f"error: {type(error).__name__}: {error} (GROVE_BACKENDS_DEBUG=1 shows where)")
