@@ -1,0 +1,408 @@
+"""Requests to the API server, as plain JSON.
+
+Generated models cost several times more CPU than the request itself, so none is built.
+"""
+
+import asyncio
+import builtins
+import os
+import random
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any, Self
+from urllib.parse import urlencode
+
+import aiohttp
+import orjson
+import tenacity
+from yarl import URL
+
+from grove_backends.kube.credentials import ConfigError, Credentials
+from grove_backends.kube.limiter import Limiter
+from grove_backends.kube.resources import Obj, Resource, group_path
+
+__all__ = ["ApiError", "Client", "ConfigError", "WriteFenced"]
+
+Params = Mapping[str, str | None]
+
+_JSON = "application/json"
+_METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
+_VERBS = {"GET": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
+_PAGE_SIZE = 500
+_ATTEMPTS = 4
+_LONGEST_WAIT = 10.0
+# Less than the time between a lease's renew deadline and its expiry: a write that passed
+# `may_write` cannot sit in a handshake until another leader has taken over.
+_CONNECT_SECONDS = 4.0
+_NO_ANSWER = (aiohttp.ClientError, OSError, orjson.JSONDecodeError)
+
+
+class ApiError(Exception):
+    """A failed request. Status 0 means that no answer came, so a write may have taken effect."""
+
+    def __init__(self, status: int, reason: str, message: str, retry_after: float = 0.0) -> None:
+        super().__init__(status, reason, message)
+        self.status = status
+        self.reason = reason
+        self.message = message
+        self.retry_after = retry_after
+
+    def __str__(self) -> str:
+        return f"{self.status} {self.reason}: {self.message}" if self.status else self.message
+
+
+class WriteFenced(Exception):
+    """A write was not sent, because `Client.may_write` said no."""
+
+
+class Client:
+    def __init__(self, credentials: Credentials, max_in_flight: int) -> None:
+        self.server = credentials.server
+        self.namespace = credentials.namespace
+        self.may_write: Callable[[], bool] = lambda: True
+        self.on_request: Callable[[str, str, int, float], None] = lambda *_: None
+        self._credentials = credentials
+        self._limiter = Limiter(max_in_flight)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=credentials.tls, keepalive_timeout=60),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
+            skip_auto_headers=["Accept-Encoding"],
+            proxy=credentials.proxy,
+        )
+
+    @classmethod
+    async def connect(
+        cls,
+        kubeconfig: str | os.PathLike[str] | None = None,
+        context: str | None = None,
+        *,
+        max_in_flight: int = 32,
+    ) -> Self:
+        """Raises ConfigError if no usable cluster is configured. Sends no request."""
+        return cls(await Credentials.load(kubeconfig, context), max_in_flight)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def get(self, res: Resource, namespace: str | None, name: str) -> Obj | None:
+        try:
+            return await self.request("GET", res.path(namespace, name), plural=res.plural)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def list(
+        self,
+        res: Resource,
+        namespace: str | None = None,
+        *,
+        label_selector: str | None = None,
+        field_selector: str | None = None,
+    ) -> builtins.list[Obj]:
+        selectors = {"labelSelector": label_selector, "fieldSelector": field_selector}
+        return [
+            item async for page in self.pages(res, namespace, selectors) for item in page["items"]
+        ]
+
+    async def pages(
+        self,
+        res: Resource,
+        namespace: str | None,
+        selectors: Params,
+        *,
+        metadata_only: bool = False,
+    ) -> AsyncIterator[Obj]:
+        """The pages of one consistent list."""
+        params = {**selectors, "limit": str(_PAGE_SIZE)}
+        identity = {"apiVersion": res.api_version, "kind": res.kind}
+        while True:
+            page = await self.request(
+                "GET",
+                res.path(namespace),
+                params=params,
+                accept=_METADATA.format("List") if metadata_only else _JSON,
+                plural=res.plural,
+                verb="list",
+                timeout=65,
+            )
+            page["items"] = page.get("items") or []
+            for item in page["items"]:
+                item.update(identity)
+            params["continue"] = page["metadata"].get("continue")
+            yield page
+            if not params["continue"]:
+                return
+
+    async def create(
+        self, res: Resource, body: Obj, *, dry_run: bool = False, strict: bool = False
+    ) -> Obj:
+        metadata = body.get("metadata", {})
+        return await self.request(
+            "POST",
+            res.path(metadata.get("namespace") or self.namespace),
+            body=body,
+            params={
+                "dryRun": "All" if dry_run else None,
+                # The default, Warn, makes the server decode the body strictly for nobody.
+                "fieldValidation": "Strict" if strict else "Ignore",
+            },
+            plural=res.plural,
+            repeatable="name" in metadata,
+        )
+
+    async def patch(
+        self,
+        res: Resource,
+        namespace: str | None,
+        name: str,
+        patch: Obj | builtins.list[Obj],
+        *,
+        subresource: str | None = None,
+    ) -> Obj:
+        """A merge patch for a dict, a JSON patch for a list."""
+        merge = isinstance(patch, dict)
+        return await self.request(
+            "PATCH",
+            res.path(namespace, name, subresource),
+            body=patch,
+            params={"fieldValidation": "Ignore"},
+            content_type=f"application/{'merge' if merge else 'json'}-patch+json",
+            plural=res.plural,
+            repeatable=merge,
+        )
+
+    async def replace(self, res: Resource, body: Obj, *, subresource: str | None = None) -> Obj:
+        metadata = body["metadata"]
+        path = res.path(metadata.get("namespace") or self.namespace, metadata["name"], subresource)
+        return await self.request("PUT", path, body=body, plural=res.plural)
+
+    async def delete(
+        self,
+        res: Resource,
+        namespace: str | None,
+        name: str,
+        *,
+        uid: str,
+        resource_version: str | None = None,
+        grace_seconds: int | None = None,
+    ) -> Obj | None:
+        """The object if it lingers; None if it is gone, or its name has passed to another."""
+        options = {
+            "propagationPolicy": "Background",
+            "preconditions": {"uid": uid, "resourceVersion": resource_version},
+            "gracePeriodSeconds": grace_seconds,
+        }
+        try:
+            reply = await self.request(
+                "DELETE", res.path(namespace, name), body=options, plural=res.plural
+            )
+        except ApiError as error:
+            if error.status == 404 or (error.status == 409 and "UID in" in error.message):
+                return None
+            raise
+        return reply if _lingers(reply) else None
+
+    async def served(self, group: str, version: str) -> set[str]:
+        """The plurals that the server offers in one version of a group."""
+        try:
+            found = await self.request("GET", group_path(group, version))
+        except ApiError as error:
+            if error.status == 404:
+                return set()
+            raise
+        return {entry["name"] for entry in found["resources"] if "/" not in entry["name"]}
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        body: Any = None,
+        params: Params | None = None,
+        content_type: str = _JSON,
+        accept: str = _JSON,
+        timeout: float = 30.0,
+        plural: str = "",
+        verb: str | None = None,
+        repeatable: bool = True,
+        direct: bool = False,
+    ) -> Obj:
+        """Any request, tried again a few times if the fault may pass.
+
+        One that is not `repeatable` is sent again only if the server certainly did not act.
+        A `direct` one is sent once, ahead of the queue and regardless of `may_write`.
+        `plural` and `verb` are only reported to `on_request`.
+        """
+        url = self._url(path, params)
+        data = None if body is None else orjson.dumps(body)
+
+        async def send() -> Obj:
+            headers = await self._headers(accept)
+            if data is not None:
+                headers["Content-Type"] = content_type
+            if method != "GET" and not direct and not self.may_write():
+                raise WriteFenced(f"{method} {path}")
+            status, started = 0, time.monotonic()
+            try:
+                async with (
+                    asyncio.timeout(timeout),
+                    self._open(method, url, headers, data) as reply,
+                ):
+                    content = await reply.read()
+                status = reply.status
+                if status >= 300:
+                    raise self._refusal(reply, content, headers, started)
+                self._limiter.succeeded()
+                answer: Obj = orjson.loads(content)
+                return answer
+            except _NO_ANSWER as error:
+                raise self._no_answer(error) from error
+            finally:
+                self.on_request(verb or _VERBS[method], plural, status, time.monotonic() - started)
+
+        async def send_in_turn() -> Obj:
+            await self._limiter.acquire()
+            try:
+                return await send()
+            finally:
+                self._limiter.release()
+
+        if direct:
+            return await send()
+        try:
+            return await send_in_turn()
+        except ApiError as error:
+            if not _may_pass(error, repeatable):
+                raise
+            await asyncio.sleep(_pause(error, 1))
+        return await _retry(send_in_turn, repeatable)
+
+    async def watch(
+        self,
+        res: Resource,
+        namespace: str | None,
+        selectors: Params,
+        *,
+        since: int,
+        seconds: int,
+        metadata_only: bool = False,
+    ) -> AsyncGenerator[builtins.list[Obj], None]:
+        """Batches of events, until the server ends the watch after about `seconds`.
+
+        A watch that outlives its term has gone silent, and raises like any other fault.
+        """
+        params = {
+            **selectors,
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": str(since),
+            "timeoutSeconds": str(seconds),
+        }
+        url = self._url(res.path(namespace), params)
+        headers = await self._headers(_METADATA.format("") if metadata_only else _JSON)
+        started = time.monotonic()
+        deadline = asyncio.get_running_loop().time() + seconds * 1.25 + 1
+        try:
+            async with asyncio.timeout_at(deadline):
+                reply = await self._open("GET", url, headers, None)
+            async with reply:
+                self.on_request("watch", res.plural, reply.status, time.monotonic() - started)
+                if reply.status >= 300:
+                    async with asyncio.timeout_at(deadline):
+                        raise self._refusal(reply, await reply.read(), headers, started)
+                partial = b""
+                while True:
+                    async with asyncio.timeout_at(deadline):
+                        chunk = await reply.content.readany()
+                    if not chunk:
+                        return
+                    *lines, partial = (partial + chunk).split(b"\n")
+                    if lines:
+                        yield [orjson.loads(line) for line in lines]
+        except _NO_ANSWER as error:
+            raise self._no_answer(error) from error
+
+    def _url(self, path: str, params: Params | None) -> URL:
+        query = urlencode([pair for pair in params.items() if pair[1]]) if params else ""
+        return URL(f"{self.server}{path}?{query}" if query else self.server + path, encoded=True)
+
+    async def _headers(self, accept: str) -> dict[str, str]:
+        if self._credentials.stale:
+            await self._credentials.refresh()
+        headers = {"Accept": accept, "User-Agent": "grove-backends"}
+        if self._credentials.authorization:
+            headers["Authorization"] = self._credentials.authorization
+        return headers
+
+    def _open(
+        self, method: str, url: URL, headers: dict[str, str], data: bytes | None
+    ) -> "aiohttp.client._RequestContextManager":
+        return self._session.request(
+            method,
+            url,
+            headers=headers,
+            data=data,
+            allow_redirects=False,
+            server_hostname=self._credentials.tls_name,
+        )
+
+    def _refusal(
+        self, reply: aiohttp.ClientResponse, content: bytes, sent: dict[str, str], sent_at: float
+    ) -> ApiError:
+        if reply.status == 401:
+            self._credentials.rejected(sent.get("Authorization"))
+        elif reply.status == 429:
+            self._limiter.throttled(sent_at)
+        reason, message = reply.reason or "", content[:300].decode(errors="replace").strip()
+        try:
+            status = orjson.loads(content)
+            reason, message = status.get("reason") or reason, status.get("message") or message
+        except (orjson.JSONDecodeError, AttributeError):
+            pass  # A proxy's page, or the plain text of an unknown path.
+        wait = reply.headers.get("Retry-After", "")
+        return ApiError(reply.status, reason, message, int(wait) if wait.isdecimal() else 0)
+
+    def _no_answer(self, error: Exception) -> ApiError:
+        cause = "timed out" if isinstance(error, TimeoutError) else str(error) or repr(error)
+        return ApiError(0, "NoAnswer", f"no answer from {self.server}: {cause}")
+
+
+def _lingers(deleted: Obj) -> bool:
+    metadata = deleted.get("metadata", {})
+    return "deletionTimestamp" in metadata and bool(
+        metadata.get("deletionGracePeriodSeconds")
+        or metadata.get("finalizers")
+        or deleted.get("kind") == "Namespace"
+    )
+
+
+def _may_pass(error: BaseException, repeatable: bool) -> bool:
+    if not isinstance(error, ApiError):
+        return False
+    return error.status in (401, 429) or (repeatable and (error.status == 0 or error.status >= 500))
+
+
+def _pause(error: BaseException | None, failures: int) -> float:
+    asked = error.retry_after if isinstance(error, ApiError) else 0.0
+    return min(asked, _LONGEST_WAIT) + random.uniform(0.5, 1) * 0.05 * 3.0 ** (failures - 1)
+
+
+async def _retry(send: Callable[[], Awaitable[Obj]], repeatable: bool) -> Obj:
+    """Every attempt but the first, which is spared tenacity's bookkeeping."""
+    retrying = tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception(lambda error: _may_pass(error, repeatable)),
+        wait=lambda state: _pause(
+            state.outcome.exception() if state.outcome else None, state.attempt_number + 1
+        ),
+        stop=tenacity.stop_after_attempt(_ATTEMPTS - 1),
+        reraise=True,
+    )
+    return await retrying(send)

@@ -1,0 +1,116 @@
+"""Keys waiting to be reconciled: merged, delayed, backed off and shared fairly."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+K = TypeVar("K", bound=Hashable)
+
+_FIRST_RETRY = 0.1
+_LAST_RETRY = 30.0
+_LOW_EVERY = 8
+
+
+class _Lanes(Generic[K]):
+    """First in, first out within a lane; lanes take turns."""
+
+    def __init__(self, lane: Callable[[K], Hashable]) -> None:
+        self._lane = lane
+        self._lanes: OrderedDict[Hashable, OrderedDict[K, None]] = OrderedDict()
+
+    def __bool__(self) -> bool:
+        return bool(self._lanes)
+
+    def push(self, key: K) -> None:
+        self._lanes.setdefault(self._lane(key), OrderedDict())[key] = None
+
+    def remove(self, key: K) -> None:
+        lane = self._lane(key)
+        del self._lanes[lane][key]
+        if not self._lanes[lane]:
+            del self._lanes[lane]
+
+    def pop(self) -> K:
+        lane, keys = self._lanes.popitem(last=False)
+        key, _ = keys.popitem(last=False)
+        if keys:
+            self._lanes[lane] = keys
+        return key
+
+
+class WorkQueue(Generic[K]):
+    """A key is never with two workers. One big lane does not delay a small one."""
+
+    def __init__(self, lane: Callable[[K], Hashable] = lambda _: None) -> None:
+        self._normal = _Lanes(lane)
+        self._low = _Lanes(lane)
+        self._ready = asyncio.Semaphore(0)
+        self._wanted: dict[K, bool] = {}  # Queued, or to be queued once done; True if low.
+        self._active: set[K] = set()
+        self._delayed: dict[K, tuple[float, bool, asyncio.TimerHandle]] = {}
+        self._backoff: dict[K, float] = {}
+        self._since_low = 0
+
+    def __len__(self) -> int:
+        """The keys that are due."""
+        return len(self._wanted)
+
+    def add(self, key: K, *, delay: float = 0.0, low: bool = False) -> None:
+        if delay > 0:
+            self._add_later(key, delay, low)
+        elif key not in self._wanted:
+            self._wanted[key] = low
+            if key not in self._active:
+                self._push(key)
+        elif self._wanted[key] and not low:
+            self._wanted[key] = False
+            if key not in self._active:
+                self._low.remove(key)
+                self._normal.push(key)
+
+    def retry(self, key: K) -> None:
+        """Add the key after a wait that doubles until it has `succeeded`."""
+        delay = self._backoff.get(key, _FIRST_RETRY)
+        self._backoff[key] = min(delay * 2, _LAST_RETRY)
+        self.add(key, delay=delay)
+
+    def succeeded(self, key: K) -> None:
+        self._backoff.pop(key, None)
+
+    async def get(self) -> K:
+        """The next key. Hand it back with `done`."""
+        await self._ready.acquire()
+        self._since_low = self._since_low + 1 if self._low else 0
+        if self._normal and self._since_low < _LOW_EVERY:
+            key = self._normal.pop()
+        else:
+            key, self._since_low = self._low.pop(), 0
+        del self._wanted[key]
+        self._active.add(key)
+        return key
+
+    def done(self, key: K) -> None:
+        self._active.remove(key)
+        if key in self._wanted:
+            self._push(key)
+
+    def _push(self, key: K) -> None:
+        (self._low if self._wanted[key] else self._normal).push(key)
+        self._ready.release()
+
+    def _add_later(self, key: K, delay: float, low: bool) -> None:
+        loop = asyncio.get_running_loop()
+        due = loop.time() + delay
+        if key in self._delayed:
+            earlier, was_low, timer = self._delayed[key]
+            low = low and was_low
+            if earlier <= due:
+                self._delayed[key] = earlier, low, timer
+                return
+            timer.cancel()
+        self._delayed[key] = due, low, loop.call_at(due, self._fall_due, key)
+
+    def _fall_due(self, key: K) -> None:
+        _, low, _ = self._delayed.pop(key)
+        self.add(key, low=low)

@@ -1,0 +1,183 @@
+"""An indexed cache of one kind that only ever moves forwards in time.
+
+News of an object comes by three routes that overtake each other: lists, watches and the replies
+to our own requests. Resource versions put them in order.
+"""
+
+import logging
+from collections import deque
+from collections.abc import (
+    Callable,
+    Hashable,
+    ItemsView,
+    Iterable,
+    Iterator,
+    Mapping,
+    ValuesView,
+)
+from typing import Generic, NamedTuple, TypeVar
+
+from grove_backends.kube.resources import Obj
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Key = tuple[str, str]
+
+_UNSEEN_TOMBSTONES = 1024
+
+
+class _Stamp(NamedTuple):
+    uid: str
+    version: int
+
+
+class Store(Generic[T]):
+    def __init__(
+        self,
+        parse: Callable[[Obj], T],
+        index: Callable[[T], Iterable[Hashable]] | None,
+        on_change: Callable[[T | None, T | None], None] | None,
+    ) -> None:
+        self.values: dict[Key, T] = {}
+        self._parse = parse
+        self._index = index
+        self._on_change = on_change
+        self._stamps: dict[Key, _Stamp] = {}
+        self._buckets: dict[Hashable, dict[str, T]] = {}
+        # Objects that we know to be gone, until the watch says so too.
+        self._tombstones: dict[Key, _Stamp] = {}
+        self._unseen: deque[Key] = deque()
+
+    def indexed(self, key: Hashable) -> Mapping[str, T]:
+        return _Bucket(self._buckets, key)
+
+    def put(self, obj: Obj) -> None:
+        metadata = obj["metadata"]
+        key, version = key_of(metadata), int(metadata["resourceVersion"])
+        if (held := self._stamps.get(key)) and held.version >= version:
+            return
+        if gone := self._tombstones.get(key):
+            if gone.uid == metadata["uid"] or gone.version >= version:
+                return
+            if gone.version:
+                del self._tombstones[key]
+        metadata.pop("managedFields", None)
+        self._stamps[key] = _Stamp(metadata["uid"], version)
+        try:
+            value = self._parse(obj)
+        except Exception:
+            log.exception("Leaving %s %s/%s out of the cache", obj.get("kind"), *key)
+            value = None
+        self._set(key, value)
+
+    def deleted(self, metadata: Obj) -> None:
+        """The watch has delivered a deletion."""
+        key = key_of(metadata)
+        if (gone := self._tombstones.get(key)) and gone.uid == metadata["uid"]:
+            del self._tombstones[key]
+        if (held := self._stamps.get(key)) and held.version <= int(metadata["resourceVersion"]):
+            self._drop(key)
+
+    def left_selection(self, metadata: Obj) -> None:
+        """A reply shows that an object's labels no longer match, ahead of the watch."""
+        key, version = key_of(metadata), int(metadata["resourceVersion"])
+        if (held := self._stamps.get(key)) and held.version < version:
+            # No uid: the same object may come back, and then replaces this tombstone.
+            self._bury_briefly(key, _Stamp("", version))
+            self._drop(key)
+
+    def forget(self, key: Key, uid: str) -> None:
+        held = self._stamps.get(key)
+        if held and held.uid == uid:
+            self._tombstones[key] = held
+            self._drop(key)
+        elif key not in self._tombstones:
+            self._bury_briefly(key, _Stamp(uid, 0))
+
+    def keep_only(self, uids: set[str], namespace: str | None, version: float) -> None:
+        """Drop whatever a list taken at `version` would have held, had it still existed."""
+
+        def missing(stamps: dict[Key, _Stamp]) -> list[Key]:
+            return [
+                key
+                for key, stamp in stamps.items()
+                if namespace in (None, key[0])
+                and 0 < stamp.version <= version
+                and stamp.uid not in uids
+            ]
+
+        for key in missing(self._tombstones):
+            del self._tombstones[key]
+        for key in missing(self._stamps):
+            self._drop(key)
+
+    def _bury_briefly(self, key: Key, stamp: _Stamp) -> None:
+        """For a tombstone that no event is sure to clear: the oldest of them make room."""
+        self._tombstones[key] = stamp
+        self._unseen.append(key)
+        if len(self._unseen) > _UNSEEN_TOMBSTONES:
+            oldest = self._unseen.popleft()
+            if (gone := self._tombstones.get(oldest)) and not (gone.uid and gone.version):
+                del self._tombstones[oldest]
+
+    def _drop(self, key: Key) -> None:
+        del self._stamps[key]
+        self._set(key, None)
+
+    def _set(self, key: Key, new: T | None) -> None:
+        old = self.values.get(key)
+        if new is not None:
+            self.values[key] = new
+        elif self.values.pop(key, None) is None:
+            return
+        try:
+            self._reindex(key[1], old, new)
+            if self._on_change:
+                self._on_change(old, new)
+        except Exception:
+            log.exception("Failed to handle a change of %s/%s", *key)
+
+    def _reindex(self, name: str, old: T | None, new: T | None) -> None:
+        if not self._index:
+            return
+        current: tuple[Hashable, ...] = ()
+        if new is not None:
+            current = tuple(self._index(new))
+            for key in current:
+                self._buckets.setdefault(key, {})[name] = new
+        for key in () if old is None else self._index(old):
+            bucket = self._buckets.get(key)
+            if key not in current and bucket and bucket.get(name) is old:
+                del bucket[name]
+                if not bucket:
+                    del self._buckets[key]
+
+
+def key_of(metadata: Obj) -> Key:
+    return metadata.get("namespace", ""), metadata["name"]
+
+
+class _Bucket(Mapping[str, T]):
+    """Looks its bucket up on every use, as empty buckets are not kept."""
+
+    __slots__ = ("_buckets", "_key")
+
+    def __init__(self, buckets: dict[Hashable, dict[str, T]], key: Hashable) -> None:
+        self._buckets = buckets
+        self._key = key
+
+    def __getitem__(self, name: str) -> T:
+        return self._buckets.get(self._key, {})[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._buckets.get(self._key, ()))
+
+    def __len__(self) -> int:
+        return len(self._buckets.get(self._key, ()))
+
+    def values(self) -> ValuesView[T]:
+        return self._buckets.get(self._key, {}).values()
+
+    def items(self) -> ItemsView[str, T]:
+        return self._buckets.get(self._key, {}).items()
