@@ -1,0 +1,37 @@
+"""Turns `--config` and `--namespace` into what the operator works with."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from grove_backends.backends.registry import Registry, load_registry
+from grove_backends.cli.errors import Failure
+from grove_backends.operator.config import NAMESPACE_PATTERN, Config, load_config
+
+
+def namespace_name(text: str) -> str:
+    if not re.fullmatch(NAMESPACE_PATTERN, text):
+        raise typer.BadParameter(f"{text!r} is not one name of lower-case letters, digits and -")
+    return text
+
+
+Namespaces = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--namespace",
+        "-n",
+        metavar="NAME",
+        parser=namespace_name,
+        help="A namespace for the operator to watch; repeat for several. Default: all.",
+    ),
+]
+
+
+def configured(path: Path | None) -> tuple[Config, Registry]:
+    try:
+        config = load_config(path)
+        return config, load_registry(config.backends)
+    except ValueError as error:
+        raise Failure(str(error)) from None

@@ -1,0 +1,90 @@
+"""The file behind `--config`. Offline commands read it too, so it imports nothing heavy."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from grove_backends.api.base import Model
+from grove_backends.api.documents import DocumentError, read_documents
+from grove_backends.api.parsing import parse
+from grove_backends.backends.settings import BackendSettings
+from grove_backends.plan.settings import Settings
+
+_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+NAMESPACE_PATTERN = rf"^{_LABEL}$"
+
+_Namespace = Annotated[str, Field(pattern=NAMESPACE_PATTERN)]
+_Seconds = Annotated[float, Field(ge=0, le=86_400)]
+_Concurrency = Annotated[int, Field(ge=1, le=1024)]
+_File = Annotated[Path, Field(strict=False)]
+_DEFAULTS = Settings()
+
+
+class ConfigError(ValueError):
+    """The file cannot be used. The message lists every fault in it."""
+
+
+class Webhook(Model):
+    cert_file: _File
+    key_file: _File
+    port: int = Field(9443, ge=1, le=65_535)
+    drain_seconds: _Seconds = 5.0
+
+
+class Config(Model):
+    backends: BackendSettings = Field(default_factory=BackendSettings)
+    cluster_domain: str = Field(_DEFAULTS.cluster_domain, pattern=rf"^{_LABEL}(\.{_LABEL})*$")
+    waiter_image: str = Field(_DEFAULTS.waiter_image, pattern=r"^\S+$")
+    claim_template_namespaces: list[_Namespace] = Field(default_factory=list)
+    failed_pod_seconds: _Seconds = _DEFAULTS.failed_pod_seconds
+    stuck_pod_seconds: _Seconds = _DEFAULTS.stuck_pod_seconds
+    workers: _Concurrency = 16
+    max_in_flight: _Concurrency = 32
+    lease_namespace: _Namespace | None = None
+    listen_address: str | None = None
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    webhook: Webhook | None = None
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(
+            cluster_domain=self.cluster_domain,
+            waiter_image=self.waiter_image,
+            claim_template_namespaces=tuple(self.claim_template_namespaces),
+            failed_pod_seconds=self.failed_pod_seconds,
+            stuck_pod_seconds=self.stuck_pod_seconds,
+        )
+
+
+def load_config(path: Path | str | None) -> Config:
+    """The defaults for no path. Relative paths in the file start at its own folder."""
+    if path is None:
+        return Config()
+    try:
+        documents = read_documents(Path(path).read_bytes())
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read: {error.strerror}; check --config") from None
+    except DocumentError as error:
+        raise ConfigError(f"{path}:{error.line}: {error.cause}; {error.remedy}") from None
+    if not documents:
+        return Config()
+    document, *extra = documents
+    if extra:
+        raise ConfigError(f"{path}:{extra[0].line}: a second document; merge it into the first")
+    config, problems = parse(Config, document.value)
+    if config is None:
+        raise ConfigError("\n".join(f"{path}:{document.line_of(p.field)}: {p}" for p in problems))
+    return _anchored(config, Path(path).parent)
+
+
+def _anchored(config: Config, folder: Path) -> Config:
+    templates = [folder / template for template in config.backends.templates]
+    changes: dict[str, Any] = {
+        "backends": config.backends.model_copy(update={"templates": templates})
+    }
+    if hook := config.webhook:
+        changes["webhook"] = hook.model_copy(
+            update={"cert_file": folder / hook.cert_file, "key_file": folder / hook.key_file}
+        )
+    return config.model_copy(update=changes)

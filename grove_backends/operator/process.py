@@ -1,0 +1,226 @@
+"""The operator's life: start, wait for the lease, reconcile, stop."""
+
+import asyncio
+import gc
+import logging
+import os
+import secrets
+import signal
+import socket
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
+from typing import Any
+
+from grove_backends.api.names import digest
+from grove_backends.backends.registry import Registry
+from grove_backends.kube.client import ApiError, Client
+from grove_backends.kube.lease import Lease
+from grove_backends.operator import logs
+from grove_backends.operator.config import Config
+from grove_backends.operator.controller import Controller
+from grove_backends.operator.metrics import Metrics
+from grove_backends.operator.probes import serving_probes
+
+log = logging.getLogger(__name__)
+
+_OUR_APIS = {
+    "grove.io": {
+        "podcliquesets",
+        "podcliques",
+        "podcliquescalinggroups",
+        "clustertopologybindings",
+    },
+    "scheduler.grove.io": {"podgangs"},
+}
+# CRDs that were applied a moment ago are not served yet.
+_CRD_PATIENCE_SECONDS = 5.0
+# The cache is JSON without cycles: walking it as often as Python would finds nothing to free.
+_GC_THRESHOLDS = (50_000, 20, 50)
+
+
+class CannotRun(Exception):
+    """Why the process ends, in words for the person who started it."""
+
+
+def lease_name(namespaces: Sequence[str]) -> str:
+    """Operators take turns only with those that watch the same namespaces."""
+    return f"grove-backends-{digest(sorted(set(namespaces)))}" if namespaces else "grove-backends"
+
+
+class Process:
+    def __init__(
+        self, client: Client, config: Config, registry: Registry, namespaces: Sequence[str]
+    ) -> None:
+        self._client = client
+        self._config = config
+        self._registry = registry
+        self._namespaces = namespaces
+        self._metrics = metrics = Metrics()
+        self._controller = controller = Controller(
+            client,
+            registry,
+            config.settings,
+            namespaces=namespaces,
+            workers=config.workers,
+            metrics=metrics,
+        )
+        self._lease: Lease | None = None
+        self._started = False
+        self._leading = False
+        self._stopping = asyncio.Event()
+
+        client.may_write = self._may_write
+        client.on_request = metrics.requested
+        metrics.leader.set_function(lambda: self._leading)
+        metrics.watches_healthy.set_function(lambda: controller.healthy)
+        # A standby's figures would double the leader's, and nobody empties its queue.
+        metrics.queue_depth.set_function(lambda: controller.queue_depth if self._leading else 0)
+        metrics.gangs.count = lambda: controller.gang_counts() if self._leading else {}
+
+    async def run(self, *, leader_elect: bool, http_port: int) -> None:
+        """Returns after SIGTERM or SIGINT; raises CannotRun for any other end."""
+        gc.set_threshold(*_GC_THRESHOLDS)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
+        if leader_elect:
+            self._lease = Lease(
+                self._client,
+                self._config.lease_namespace or self._client.namespace,
+                lease_name(self._namespaces),
+                f"{socket.gethostname()}_{secrets.token_hex(4)}",
+            )
+        async with AsyncExitStack() as servers:
+            if http_port:
+                probes = serving_probes(
+                    self._address,
+                    http_port,
+                    alive=self._why_dead,
+                    ready=self._why_unready,
+                    metrics=self._metrics,
+                )
+                with _listening(http_port, "--http-port (0 turns it off)"):
+                    await servers.enter_async_context(probes)
+            await _race(self._stopping.wait(), self._require_crds())
+            if not self._stopping.is_set():
+                await _race(self._controller.watch(), self._serve())
+        log.info("stopped")
+
+    async def _serve(self) -> None:
+        await _race(self._stopping.wait(), self._controller.synced.wait())
+        if self._stopping.is_set():
+            return
+        gc.freeze()
+        if (hook := self._config.webhook) is None:
+            await self._work()
+            return
+
+        # kopf costs start-up time and memory, so only an operator with a webhook pays for it.
+        from grove_backends.operator.webhook import Reviewer, serve_webhook
+
+        reviewer = Reviewer(self._controller, self._registry, self._config.settings, self._metrics)
+        listening = asyncio.Event()
+
+        async def answer() -> None:
+            pair = f"{hook.cert_file} and {hook.key_file} are a PEM certificate and its key"
+            with _listening(hook.port, f"webhook.port, and that {pair}"):
+                await serve_webhook(hook, self._address, reviewer, listening)
+
+        async def work_then_drain() -> None:
+            await listening.wait()
+            await self._work()
+            # The API server calls a terminating pod until the Service's endpoints catch up.
+            await asyncio.sleep(hook.drain_seconds)
+
+        await _race(answer(), work_then_drain())
+
+    async def _work(self) -> None:
+        self._started = True
+        log.info(
+            "ready",
+            extra={
+                "backends": ",".join(self._registry.names),
+                "namespaces": ",".join(self._namespaces) or "all",
+            },
+        )
+        try:
+            await _race(self._stopping.wait(), self._lead())
+        finally:
+            self._leading = False
+            if self._lease and self._lease.held():
+                await self._lease.release()
+
+    async def _lead(self) -> None:
+        if self._lease:
+            log.info("waiting for the lease %s", lease_name(self._namespaces))
+            await self._lease.acquire()
+        self._leading = True
+        log.info("leading")
+        if not self._lease:
+            await self._controller.reconcile()
+            return
+        await _race(self._lease.hold(), self._controller.reconcile())
+        raise CannotRun("lost the lease, so another replica may lead; exiting to rejoin as standby")
+
+    async def _require_crds(self) -> None:
+        deadline = asyncio.get_running_loop().time() + _CRD_PATIENCE_SECONDS
+        while missing := await self._missing_crds():
+            if asyncio.get_running_loop().time() > deadline:
+                raise CannotRun(
+                    f"the cluster lacks the CRDs {', '.join(missing)}; install them with "
+                    "`grove-backends crds | kubectl apply --server-side -f -`"
+                )
+            await asyncio.sleep(0.25)
+
+    async def _missing_crds(self) -> list[str]:
+        try:
+            return [
+                f"{plural}.{group}"
+                for group, plurals in _OUR_APIS.items()
+                for plural in sorted(plurals - await self._client.served(group, "v1alpha1"))
+            ]
+        except ApiError as error:
+            raise CannotRun(
+                f"cannot use the API server ({logs.describe(error)}); "
+                "check --kubeconfig and --context"
+            ) from None
+
+    @property
+    def _address(self) -> str | None:
+        """None is every interface: right for a pod, not for someone's laptop."""
+        if self._config.listen_address is not None:
+            return self._config.listen_address or None
+        return None if "KUBERNETES_SERVICE_HOST" in os.environ else "127.0.0.1"
+
+    def _may_write(self) -> bool:
+        return self._leading and (self._lease is None or self._lease.held())
+
+    def _why_dead(self) -> str | None:
+        # A first listing may be long, and a restart would only begin it again.
+        dead = self._controller.synced.is_set() and not self._controller.healthy
+        return "a watch is dead" if dead else None
+
+    def _why_unready(self) -> str | None:
+        if self._stopping.is_set():
+            return "stopping"
+        return self._why_dead() if self._started else "the caches are not filled yet"
+
+
+async def _race(*jobs: Coroutine[Any, Any, object]) -> None:
+    """Ends as the first job to end does, once the others are cancelled."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()
+
+
+@contextmanager
+def _listening(port: int, setting: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CannotRun(f"cannot serve on port {port}: {error}; check {setting}") from None

@@ -1,0 +1,107 @@
+"""What the operator may do, derived from the enabled backends. The chart grants the same."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from grove_backends.api.types import Obj
+from grove_backends.backends.cluster import Kind
+from grove_backends.backends.registry import Registry
+
+_RBAC = "rbac.authorization.k8s.io"
+_READ = ("get", "list", "watch")
+_OWN = (*_READ, "create", "patch", "delete")
+
+
+class Grant(NamedTuple):
+    group: str
+    resource: str
+    verbs: tuple[str, ...]
+    namespaced: bool = True
+
+
+CLAIM_TEMPLATES = Grant("resource.k8s.io", "resourceclaimtemplates", ("get",))
+LEASE = Grant("coordination.k8s.io", "leases", ("get", "create", "update"))
+CORE = (
+    Grant("grove.io", "podcliquesets", _READ),
+    Grant("grove.io", "podcliques", _OWN),
+    Grant("grove.io", "podcliquescalinggroups", _OWN),
+    Grant("scheduler.grove.io", "podgangs", _OWN),
+    Grant("grove.io", "podcliquesets/status", ("patch",)),
+    Grant("grove.io", "podcliques/status", ("patch",)),
+    Grant("grove.io", "podcliquescalinggroups/status", ("patch",)),
+    Grant("scheduler.grove.io", "podgangs/status", ("patch",)),
+    Grant("", "pods", _OWN),
+    Grant("", "services", _OWN),
+    Grant("", "events", ("create",)),
+    Grant("apps", "controllerrevisions", _OWN),
+    Grant("autoscaling", "horizontalpodautoscalers", _OWN),
+    Grant("resource.k8s.io", "resourceclaims", _OWN),
+    Grant("resource.nvidia.com", "computedomains", _OWN),
+    CLAIM_TEMPLATES,
+    Grant("grove.io", "clustertopologybindings", _READ, namespaced=False),
+    Grant("grove.io", "clustertopologybindings/status", ("patch",), namespaced=False),
+    Grant("", "nodes", _READ, namespaced=False),
+    Grant("apiextensions.k8s.io", "customresourcedefinitions", _READ, namespaced=False),
+)
+
+
+def backend_grants(writes: Iterable[Kind], reads: Iterable[Kind]) -> list[Grant]:
+    return [
+        Grant(kind.group, kind.plural, verbs, kind.namespaced)
+        for kinds, verbs in ((writes, _OWN), (reads, _READ))
+        for kind in kinds
+    ]
+
+
+def rules(grants: Iterable[Grant]) -> list[Obj]:
+    """One rule for each API group and set of verbs."""
+    verbs: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for grant in grants:
+        verbs[grant.group, grant.resource] |= dict.fromkeys(grant.verbs)
+    resources = defaultdict(list)
+    for (group, resource), allowed in sorted(verbs.items()):
+        resources[group, tuple(allowed)].append(resource)
+    return [
+        {"apiGroups": [group], "resources": names, "verbs": list(allowed)}
+        for (group, allowed), names in resources.items()
+    ]
+
+
+def manifests(
+    registry: Registry,
+    *,
+    name: str,
+    home: str,
+    namespaces: Sequence[str] = (),
+    claim_template_namespaces: Sequence[str] = (),
+    lease_namespace: str | None = None,
+) -> list[Obj]:
+    """The ServiceAccount `name` in the namespace `home`, with its roles and their bindings."""
+    scopes: dict[str, list[Grant]] = defaultdict(list)  # "" is the whole cluster
+    for grant in (*CORE, *backend_grants(registry.writes, registry.reads)):
+        for namespace in namespaces if namespaces and grant.namespaced else [""]:
+            scopes[namespace].append(grant)
+    for namespace in claim_template_namespaces if namespaces else ():
+        scopes[namespace].append(CLAIM_TEMPLATES)
+    scopes[lease_namespace or home].append(LEASE)
+
+    account = {"name": name, "namespace": home}
+    objects: list[Obj] = [{"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account}]
+    for namespace, grants in sorted(scopes.items()):
+        # With `home` in the name, operators that share a cluster never share a role.
+        objects += _bound_role(f"{name}-{home}", namespace, grants, account)
+    return objects
+
+
+def _bound_role(name: str, namespace: str, grants: list[Grant], account: Obj) -> Iterator[Obj]:
+    kind = "Role" if namespace else "ClusterRole"
+    metadata = {"name": name, "namespace": namespace} if namespace else {"name": name}
+    yield {"apiVersion": f"{_RBAC}/v1", "kind": kind, "metadata": metadata, "rules": rules(grants)}
+    yield {
+        "apiVersion": f"{_RBAC}/v1",
+        "kind": f"{kind}Binding",
+        "metadata": dict(metadata),
+        "roleRef": {"apiGroup": _RBAC, "kind": kind, "name": name},
+        "subjects": [{"kind": "ServiceAccount", **account}],
+    }
