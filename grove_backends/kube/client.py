@@ -239,6 +239,7 @@ class Client:
 
         One that is not `repeatable` is sent again only if the server certainly did not act.
         A `direct` one is sent once, ahead of the queue and regardless of `may_write`.
+        A reply that is accepted as `text/plain` is discarded.
         `plural` and `verb` are only reported to `on_request`.
         """
         url = self._url(path, params)
@@ -261,7 +262,7 @@ class Client:
                 if status >= 300:
                     raise self._refusal(reply, content, headers, started)
                 self._limiter.succeeded()
-                answer: Obj = orjson.loads(content)
+                answer: Obj = {} if accept == "text/plain" else orjson.loads(content)
                 return answer
             except _NO_ANSWER as error:
                 raise self._no_answer(error) from error

@@ -1,0 +1,108 @@
+"""Fixtures for every test. Those that start a sandbox do so on first use, once a session."""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from grove_backends.sandbox import BlockingSandbox, Options
+from grove_backends.testing.cluster import Cluster
+from grove_backends.testing.operator import Operator
+
+OPERATOR_LOGS = pytest.StashKey[list]()
+
+
+@pytest.fixture(scope="session")
+def upstream():
+    """The folder of other projects' published schemas and samples."""
+    folder = os.environ.get("GROVE_UPSTREAM_DATA")
+    if not folder:
+        pytest.skip("GROVE_UPSTREAM_DATA does not name a folder of upstream schemas and samples")
+    return Path(folder).resolve()
+
+
+def _sandbox(tmp_path_factory):
+    return BlockingSandbox(Options(audit_log=tmp_path_factory.mktemp("audit") / "audit.log"))
+
+
+@pytest.fixture(scope="session")
+def sandbox(tmp_path_factory):
+    """The shared sandbox, which `operator` serves. Leave its nodes and CRDs as you found them."""
+    with _sandbox(tmp_path_factory) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="session")
+def sandbox_client(sandbox):
+    with Cluster(sandbox.kubeconfig) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster(sandbox_client):
+    """A client of `sandbox`, in a namespace of this test's own."""
+    with sandbox_client.fresh_namespace() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def namespace(cluster):
+    return cluster.namespace
+
+
+@pytest.fixture(scope="session")
+def operator(sandbox):
+    """The shared operator. A test that stops or configures one uses `start_operator`."""
+    with Operator(sandbox.operator_kubeconfig) as operator:
+        yield operator
+
+
+@pytest.fixture(scope="session")
+def bare_sandbox(tmp_path_factory):
+    """A second sandbox, which no operator serves unless the test starts one."""
+    with _sandbox(tmp_path_factory) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="session")
+def bare_sandbox_client(bare_sandbox):
+    with Cluster(bare_sandbox.kubeconfig) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def bare_cluster(bare_sandbox_client):
+    """A client of `bare_sandbox`, in a namespace of this test's own."""
+    with bare_sandbox_client.fresh_namespace() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def start_operator(request):
+    """Starts operators that end with the test; on `bare_sandbox`, unless given a kubeconfig."""
+    with ExitStack() as operators:
+
+        def start(kubeconfig=None, **options):
+            kubeconfig = kubeconfig or request.getfixturevalue("bare_sandbox").operator_kubeconfig
+            operator = operators.enter_context(Operator(kubeconfig, **options))
+            request.node.stash.setdefault(OPERATOR_LOGS, []).append((operator, 0))
+            return operator
+
+        yield start
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Show what each operator logged during a test that fails."""
+    logs = item.stash.setdefault(OPERATOR_LOGS, [])
+    for value in getattr(item, "funcargs", {}).values():
+        if isinstance(value, Operator) and all(value is not known for known, _ in logs):
+            logs.append((value, value.log_file.stat().st_size if value.running else 0))
+    try:
+        return (yield)
+    except BaseException:
+        for operator, since in logs:
+            state = "running" if operator.running else f"exited {operator.process.returncode}"
+            item.add_report_section("call", f"operator ({state})", operator.log(since)[-12000:])
+        raise
