@@ -1,1 +1,39 @@
-"""Translation of a PodGang into each scheduler's own objects. Pure."""
+"""Scheduler backends. The names below are the public API for writing one."""
+
+from grove_backends.backends.base import Backend, BackendError, Blocker, Options, Rendering
+from grove_backends.backends.cluster import Cluster, Kind
+from grove_backends.backends.diagnosis import Diagnosis
+from grove_backends.backends.discovery import register
+from grove_backends.backends.gang import Gang, Role, Scope, Shape
+from grove_backends.backends.marks import Marks
+from grove_backends.backends.requirements import (
+    Verdict,
+    approximated,
+    by_total,
+    enforced,
+    ignored,
+    refused,
+)
+
+__all__ = [
+    "Backend",
+    "BackendError",
+    "Blocker",
+    "Cluster",
+    "Diagnosis",
+    "Gang",
+    "Kind",
+    "Marks",
+    "Options",
+    "Rendering",
+    "Role",
+    "Scope",
+    "Shape",
+    "Verdict",
+    "approximated",
+    "by_total",
+    "enforced",
+    "ignored",
+    "refused",
+    "register",
+]

@@ -1,0 +1,125 @@
+"""The class that a backend extends. A backend is pure: the core does all reading and writing."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+from grove_backends.api.types import Obj
+from grove_backends.backends.cluster import Cluster, Kind
+from grove_backends.backends.diagnosis import Diagnosis, classify, conditions
+from grove_backends.backends.gang import Gang
+from grove_backends.backends.marks import Marks
+from grove_backends.backends.requirements import Verdict
+
+Spares = Literal["at_once", "after_minimum", "own_group"]
+
+
+class BackendError(ValueError):
+    """A backend, or its configuration, cannot be loaded. The message is for the user."""
+
+
+class Options(BaseModel):
+    """The base of a backend's options. In the configuration file their names are camelCase."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        populate_by_name=True,
+        extra="forbid",
+        frozen=True,
+        defer_build=True,
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Blocker:
+    """Why no new gang may start. `reason` is one CamelCase word."""
+
+    reason: str
+    message: str
+
+
+@dataclass(slots=True)
+class Rendering:
+    """A backend's answer for one gang."""
+
+    # In the order of creation. The core adds the namespace, the owner and its own labels.
+    objects: list[Obj] = field(default_factory=list)
+    # The same for every pod, or by role name.
+    marks: Marks | Mapping[str, Marks] = field(default_factory=Marks)
+    # By requirement. Those that this gang does not make are dropped.
+    verdicts: dict[str, Verdict] = field(default_factory=dict)
+    # Stops new gangs. Running ones still use the objects and marks, if there are objects.
+    blocker: Blocker | None = None
+    # When pods above a role's minimum may be created.
+    spares: Spares = "after_minimum"
+    # JSON for whatever the objects or pods cannot change. If it does, new pods get a new gang.
+    seal: object = None
+    # The scheduler may drop required topology without a word, so add pod affinity as well.
+    backstop: bool = False
+
+
+class Backend(ABC):
+    """Translates gangs for one scheduler. Only `name` and `render` are required."""
+
+    #: The value of the label grove.io/scheduler-backend.
+    name: ClassVar[str]
+    #: The `schedulerName`s that select it; pods get the first. None: the default scheduler's.
+    scheduler_names: tuple[str, ...] = ()
+    #: The namespaced kinds that `render` returns.
+    writes: ClassVar[tuple[Kind, ...]] = ()
+    #: The kinds that it looks up in the `Cluster`.
+    reads: ClassVar[tuple[Kind, ...]] = ()
+    #: Whether it runs, with weaker verdicts, while a kind in `writes` is not served.
+    runs_without_api: ClassVar[bool] = False
+    #: Whether the scheduler honours pod affinity and spread. If so, the core approximates
+    #: the topology and placement that `render` leaves unanswered.
+    pod_affinity: ClassVar[bool] = False
+    #: Labels or annotations, of a set or a clique, that name a queue of this scheduler.
+    queue_keys: ClassVar[tuple[str, ...]] = ()
+    #: A label that selects this backend. It is kept off the pods of every other.
+    claim_label: ClassVar[str | None] = None
+    #: The cluster-scoped kind that mirrors a ClusterTopologyBinding; see `topology_spec`.
+    topology_kind: ClassVar[Kind | None] = None
+    #: The release of the real scheduler that it has run against.
+    tested_with: ClassVar[str] = "schema only"
+    #: The default options. Their class validates those in the configuration file.
+    options: Options = Options()
+
+    @abstractmethod
+    def render(self, gang: Gang, cluster: Cluster) -> Rendering:
+        """The same arguments must give the same answer, and must not be changed."""
+
+    def revise(self, rendered: Obj, live: Obj) -> Obj:
+        """What an existing object should become. Keep here what the API server will not change."""
+        return rendered
+
+    def diagnose(self, objects: Sequence[Obj], pod_messages: Sequence[str]) -> Diagnosis | None:
+        """Why the gang waits, from its live objects and its unbound pods' messages."""
+        failing = [c.get("message", "") for c in conditions(objects) if c.get("status") == "False"]
+        return classify([*failing, *pod_messages])
+
+    def topology_spec(self, keys: Sequence[str]) -> Obj:
+        """The spec of a `topology_kind` object for these node label keys, widest first."""
+        raise NotImplementedError("a backend with a topology_kind must define topology_spec")
+
+    def queue(self, gang: Gang) -> str | None:
+        """The policy's queue, else the one under `queue_keys`, else the option `defaultQueue`."""
+        return self.asked_queue(gang) or getattr(self.options, "default_queue", None)
+
+    def asked_queue(self, gang: Gang) -> str | None:
+        if gang.queue or not self.queue_keys:
+            return gang.queue
+        holders = (*(role.shape.hints for role in gang.roles), gang.labels, gang.annotations)
+        return next((h[key] for h in holders for key in self.queue_keys if h.get(key)), None)
+
+
+def queue_missing(kind: Kind, name: str) -> Blocker:
+    return Blocker(
+        "QueueMissing",
+        f"{kind.kind} {name!r} ({kind}) does not exist; "
+        "create it, or name another in schedulingPolicy.queue",
+    )

@@ -1,0 +1,41 @@
+"""Sorts schedulers' own messages into a few reasons that read the same on every backend."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from grove_backends.api.types import Obj
+
+Reason = Literal["QueueMissing", "OverQuota", "NoRoom", "Topology"]
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    reason: Reason
+    detail: str
+
+
+# The first that matches any message wins, as a full rack also reads as a lack of room.
+_PATTERNS: tuple[tuple[Reason, str], ...] = (
+    ("QueueMissing", r"queue \S+ (does not|doesn't) exist|queue \S+ not found"),
+    ("OverQuota", r"\bquotas?\b(?![-./])"),
+    ("Topology", r"(?<![-./\w])topology\b(?![-./])|match pod affinity"),
+    (
+        "NoRoom",
+        r"insufficient|enough resources|resource gap|nodes are (un)?available|no nodes"
+        r"|too many pods",
+    ),
+)
+
+
+def classify(messages: Sequence[str]) -> Diagnosis | None:
+    for reason, pattern in _PATTERNS:
+        for message in messages:
+            if re.search(pattern, message, re.IGNORECASE):
+                return Diagnosis(reason, message)
+    return None
+
+
+def conditions(objects: Iterable[Obj], field: str = "conditions") -> list[Obj]:
+    return [c for obj in objects for c in (obj.get("status") or {}).get(field) or ()]

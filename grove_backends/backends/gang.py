@@ -1,0 +1,205 @@
+"""A PodGang as a backend sees it: one cohort of pods that start together."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from grove_backends.api import labels
+from grove_backends.api.names import digest
+from grove_backends.api.requests import total_resources
+from grove_backends.api.types import Obj
+from grove_backends.backends.marks import require_node_label
+
+Level = Literal["gang", "group", "role"]
+
+_DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """What the scheduler cares about in a role's pods. `name` is empty if that is unknown."""
+
+    name: str = ""
+    requests: Mapping[str, str] = field(default_factory=dict)
+    limits: Mapping[str, str] = field(default_factory=dict)
+    node_selector: Mapping[str, str] = field(default_factory=dict)
+    tolerations: list[Obj] = field(default_factory=list)
+    affinity: Obj = field(default_factory=dict)
+    topology_spread_constraints: list[Obj] = field(default_factory=list)
+    hints: Mapping[str, str] = field(default_factory=dict)
+
+    def constraints(self) -> Obj:
+        """The pod spec fields that limit where a pod may run."""
+        fields = {
+            "nodeSelector": self.node_selector,
+            "tolerations": self.tolerations,
+            "affinity": self.affinity,
+            "topologySpreadConstraints": self.topology_spread_constraints,
+        }
+        return {name: value for name, value in fields.items() if value}
+
+
+@dataclass(frozen=True, slots=True)
+class Role:
+    """Like pods. `minimum` of them start with the gang; the rest of `replicas` are spares."""
+
+    name: str
+    label: str  # The name as a DNS label, unique in the gang.
+    minimum: int
+    replicas: int
+    shape: Shape
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """Roles whose pods must, or would rather, share one value of a node label."""
+
+    level: Level
+    name: str
+    roles: tuple[Role, ...]
+    required: str | None
+    preferred: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Gang:
+    name: str  # A DNS label, unique in the cluster, and new for each epoch and cohort.
+    namespace: str
+    podgang: str
+    epoch: int
+    cohort: int
+    roles: tuple[Role, ...]
+    scopes: tuple[Scope, ...]  # Widest first.
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    topology_name: str | None
+    pinned_domain: tuple[str, str] | None
+    priority_class_name: str | None
+    termination_delay: str | None
+    reuses_reservation: bool
+    queue: str | None  # The policy's. `Backend.queue` also reads the scheduler's own keys.
+    given_resources: Mapping[str, str] | None
+    schedule_timeout_seconds: int | None
+    preemptible: bool | None
+    placement: str | None
+
+    @property
+    def minimum(self) -> int:
+        return sum(role.minimum for role in self.roles)
+
+    @property
+    def min_resources(self) -> dict[str, str]:
+        """The policy's minResources, else the requests of every role's minimum."""
+        if self.given_resources:
+            return dict(self.given_resources)
+        return total_resources((role.minimum, role.shape.requests) for role in self.roles)
+
+    def name_for(self, part: str) -> str:
+        """A DNS label, as unique as the gang's name, for an object that stands for one part."""
+        return dns_label(f"{self.name}-{part.removeprefix(self.podgang + '-')}", [self.name, part])
+
+    def at(self, level: Level) -> list[Scope]:
+        return [scope for scope in self.scopes if scope.level == level]
+
+    def constraints(self, role: Role) -> Obj:
+        """The role's placement fields, for objects that stand in for its pods."""
+        own = role.shape.constraints()
+        return require_node_label(own, *self.pinned_domain) if self.pinned_domain else own
+
+
+def dns_label(text: str, identity: object = None) -> str:
+    """`text` if it is a DNS label and no `identity` is given; else a label ending in a hash."""
+    if identity is None and _DNS_LABEL.fullmatch(text):
+        return text
+    return f"{_stem(text, 54)}-{digest(text if identity is None else identity, 8)}"
+
+
+def _stem(text: str, length: int) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:length].strip("-") or "x"
+
+
+def gang_view(
+    podgang: Obj, epoch: int = 0, cohort: int = 0, minimums: Mapping[str, int] | None = None
+) -> Gang:
+    """One cohort of `podgang`: the roles in `minimums`, by default all at their minReplicas."""
+    metadata, spec = podgang["metadata"], podgang.get("spec") or {}
+    name, namespace = metadata["name"], metadata.get("namespace") or "default"
+    annotations = metadata.get("annotations") or {}
+    policy = spec.get("schedulingPolicy") or {}
+    groups = {group["name"]: group for group in spec.get("podgroups") or ()}
+    if minimums is None:
+        minimums = {role: group.get("minReplicas", 0) for role, group in groups.items()}
+    roles = _roles(spec, groups, minimums)
+
+    # Several schedulers key groups by name alone, across namespaces.
+    suffix = f"{digest([namespace, name], 8)}-{epoch}" + (f"c{cohort}" if cohort else "")
+    given = policy.get("minResources") if cohort == 0 and any(minimums.values()) else None
+    pinned = spec.get("pinnedDomain")
+    return Gang(
+        name=f"{_stem(name, 62 - len(suffix))}-{suffix}",
+        namespace=namespace,
+        podgang=name,
+        epoch=epoch,
+        cohort=cohort,
+        roles=tuple(roles.values()),
+        scopes=_scopes(name, spec, groups, roles),
+        labels=metadata.get("labels") or {},
+        annotations=annotations,
+        topology_name=annotations.get(labels.TOPOLOGY_NAME),
+        pinned_domain=(pinned["key"], pinned["value"]) if pinned else None,
+        priority_class_name=spec.get("priorityClassName") or None,
+        termination_delay=spec.get("terminationDelay") or None,
+        reuses_reservation=bool(spec.get("reuseReservationRef")),
+        queue=policy.get("queue") or None,
+        given_resources={key: str(value) for key, value in given.items()} if given else None,
+        schedule_timeout_seconds=policy.get("scheduleTimeoutSeconds"),
+        preemptible=policy.get("preemptible"),
+        placement=policy.get("placement"),
+    )
+
+
+def _roles(spec: Obj, groups: dict[str, Obj], minimums: Mapping[str, int]) -> dict[str, Role]:
+    """Sorted by name, as `minimums` comes back from the API server in no particular order."""
+    shapes = {
+        shape["name"]: Shape(
+            shape["name"],
+            shape.get("requests") or {},
+            shape.get("limits") or {},
+            shape.get("nodeSelector") or {},
+            shape.get("tolerations") or [],
+            shape.get("affinity") or {},
+            shape.get("topologySpreadConstraints") or [],
+            shape.get("hints") or {},
+        )
+        for shape in spec.get("podShapes") or ()
+    }
+    roles = {}
+    for name in sorted(minimums):
+        group = groups.get(name, {})
+        roles[name] = Role(
+            name,
+            dns_label(name),
+            max(0, minimums[name]) if group else 0,
+            len(group.get("podReferences") or ()),
+            shapes.get(group.get("shape")) or Shape(),
+        )
+    return roles
+
+
+def _scopes(
+    name: str, spec: Obj, groups: dict[str, Obj], roles: dict[str, Role]
+) -> tuple[Scope, ...]:
+    holders: list[tuple[Level, str, Obj, list[str]]] = [("gang", name, spec, list(roles))]
+    for config in spec.get("topologyConstraintGroupConfigs") or ():
+        holders.append(("group", config["name"], config, config.get("podGroupNames") or []))
+    holders += [("role", role, groups[role], [role]) for role in roles if role in groups]
+    scopes = []
+    for level, scope, holder, members in holders:
+        pack = (holder.get("topologyConstraint") or {}).get("packConstraint") or {}
+        required, preferred = pack.get("required") or None, pack.get("preferred") or None
+        if required or preferred:
+            inside = tuple(roles[role] for role in sorted(set(members)) if role in roles)
+            if inside:
+                scopes.append(Scope(level, scope, inside, required, preferred))
+    return tuple(scopes)

@@ -1,0 +1,1 @@
+"""The built-in backends, one module a scheduler. Every module here is loaded."""

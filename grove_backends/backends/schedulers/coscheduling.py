@@ -1,0 +1,39 @@
+"""The Coscheduling plugin of scheduler-plugins: one PodGroup with one count."""
+
+from grove_backends.backends import requirements as asks
+from grove_backends.backends.base import Backend, Rendering
+from grove_backends.backends.cluster import Cluster, Kind
+from grove_backends.backends.discovery import register
+from grove_backends.backends.gang import Gang
+from grove_backends.backends.marks import Marks
+from grove_backends.backends.requirements import approximated, by_total, enforced
+
+POD_GROUP = Kind("scheduling.x-k8s.io", "podgroups", "PodGroup", ("v1alpha1",))
+
+
+@register
+class Coscheduling(Backend):
+    """The Coscheduling plugin of scheduler-plugins."""
+
+    name = "coscheduling"
+    scheduler_names = ("scheduler-plugins-scheduler",)
+    writes = (POD_GROUP,)
+    pod_affinity = True
+
+    def render(self, gang: Gang, cluster: Cluster) -> Rendering:
+        spec = {
+            "minMember": max(1, gang.minimum),
+            "minResources": gang.min_resources or None,
+            "scheduleTimeoutSeconds": gang.schedule_timeout_seconds,
+        }
+        return Rendering(
+            objects=[cluster.new(POD_GROUP, gang.name, spec)],
+            marks=Marks(labels={"scheduling.x-k8s.io/pod-group": gang.name}),
+            verdicts={
+                asks.ALL_OR_NOTHING: enforced("the PodGroup's minMember"),
+                asks.ROLE_MINIMUMS: by_total(gang),
+                asks.MIN_RESOURCES: approximated("checked against free capacity, not reserved"),
+                asks.TIMEOUT: enforced("the PodGroup's scheduleTimeoutSeconds"),
+                asks.PRIORITY: enforced("set on every pod"),
+            },
+        )

@@ -1,0 +1,223 @@
+"""KAI Scheduler: one PodGroup, with a subgroup a role and a parent a topology group."""
+
+from collections.abc import Sequence
+
+from grove_backends.api.types import Obj
+from grove_backends.backends import fractions
+from grove_backends.backends import requirements as asks
+from grove_backends.backends.affinity import HOSTNAME
+from grove_backends.backends.base import Backend, Blocker, Options, Rendering, queue_missing
+from grove_backends.backends.cluster import Cluster, Kind, present
+from grove_backends.backends.diagnosis import Diagnosis, Reason, classify, conditions
+from grove_backends.backends.discovery import register
+from grove_backends.backends.gang import Gang, Scope, dns_label
+from grove_backends.backends.marks import Marks
+from grove_backends.backends.requirements import Verdict, enforced, ignored, refused
+
+POD_GROUP = Kind("scheduling.run.ai", "podgroups", "PodGroup", ("v2alpha2",))
+QUEUE = Kind("scheduling.run.ai", "queues", "Queue", ("v2",), namespaced=False)
+TOPOLOGY = Kind("kai.scheduler", "topologies", "Topology", ("v1alpha1",), namespaced=False)
+CONFIG = Kind("kai.scheduler", "configs", "Config", ("v1",), namespaced=False)
+BINDING = Kind(
+    "grove.io", "clustertopologybindings", "ClusterTopologyBinding", ("v1alpha1",), namespaced=False
+)
+
+_MAX_LEVELS = 16
+_PREEMPTIBILITY = {True: "preemptible", False: "non-preemptible", None: None}
+_REASONS: dict[str, Reason] = {
+    "QueueDoesNotExist": "QueueMissing",
+    "NonPreemptibleOverQuota": "OverQuota",
+    "OverLimit": "OverQuota",
+}
+_VERDICTS = {
+    asks.ALL_OR_NOTHING: enforced("the PodGroup's minimums are placed together"),
+    asks.ROLE_MINIMUMS: enforced("a subgroup a role"),
+    asks.QUEUE: enforced("the PodGroup's queue"),
+    asks.PRIORITY: enforced("set on the PodGroup and every pod"),
+    asks.PREEMPTIBLE: enforced("the PodGroup's preemptibility"),
+    asks.MIN_RESOURCES: ignored("KAI takes a gang's demand from its pods"),
+    asks.SPREAD: ignored("KAI does not read topologySpreadConstraints"),
+}
+
+
+class KaiOptions(Options):
+    default_queue: str = "default-queue"
+    # None reads it from KAI's Config object.
+    gpu_sharing: bool | None = None
+
+
+@register
+class Kai(Backend):
+    """KAI Scheduler 0.15 or later."""
+
+    name = "kai"
+    scheduler_names = ("kai-scheduler",)
+    writes = (POD_GROUP,)
+    reads = (QUEUE, CONFIG, BINDING)
+    pod_affinity = True
+    queue_keys = ("kai.scheduler/queue",)
+    topology_kind = TOPOLOGY
+    options: KaiOptions = KaiOptions()
+
+    def render(self, gang: Gang, cluster: Cluster) -> Rendering:
+        if not cluster.has_field(POD_GROUP, "spec.minSubGroup"):
+            message = "KAI before 0.15 moves pods into groups of its own; upgrade to 0.15 or later"
+            return Rendering(blocker=Blocker("UnsuitableRelease", message))
+        queue = self.queue(gang) or ""
+        verdicts = _VERDICTS | {asks.GPU_FRACTION: self._sharing(gang, cluster)}
+        constraints = self._constraints(gang, cluster, verdicts)
+        spec = {
+            "minMember": max(1, gang.minimum),
+            "queue": queue,
+            "priorityClassName": gang.priority_class_name,
+            "preemptibility": _PREEMPTIBILITY[gang.preemptible],
+            "topologyConstraint": constraints.get(("gang", gang.podgang)),
+            "subGroups": _subgroups(gang, constraints),
+        }
+        if gang.termination_delay and cluster.has_field(POD_GROUP, "spec.stalenessGracePeriod"):
+            spec["stalenessGracePeriod"] = gang.termination_delay
+        elif gang.termination_delay:
+            verdicts["terminationDelay"] = ignored(
+                "KAI before 0.17 evicts an incomplete gang after its own grace period, "
+                "60 s by default"
+            )
+        annotations = {"pod-group-name": gang.name, "kai.scheduler/skip-podgrouper": "true"}
+        return Rendering(
+            objects=[cluster.new(POD_GROUP, gang.name, spec)],
+            marks={
+                role.name: Marks({"kai.scheduler/subgroup-name": role.label}, annotations)
+                for role in gang.roles
+            },
+            verdicts=verdicts,
+            blocker=_queue_blocker(queue, cluster),
+            spares="at_once",
+        )
+
+    def _sharing(self, gang: Gang, cluster: Cluster) -> Verdict:
+        for role in gang.roles:
+            if role.shape.hints:
+                whole = "nvidia.com/gpu" in role.shape.limits
+                for key, cause, remedy in fractions.faults(role.shape.hints, whole):
+                    return refused(f"{key} of {role.name}: {cause}; {remedy}")
+        sharing = self.options.gpu_sharing
+        if sharing is None:
+            admission = [(c.get("spec") or {}).get("admission") or {} for c in cluster.all(CONFIG)]
+            sharing = all(section.get("gpuSharing") for section in admission)
+        if not sharing:
+            return refused("GPU sharing is off in KAI; set global.gpuSharing in its chart")
+        return enforced("KAI reads the pods' annotations, and rejects them if sharing is off")
+
+    def _constraints(
+        self, gang: Gang, cluster: Cluster, verdicts: dict[str, Verdict]
+    ) -> dict[tuple[str, str], Obj]:
+        """By level and scope name. What is left unanswered falls to pod affinity."""
+        if not gang.scopes or cluster.version(TOPOLOGY) is None:
+            return {}
+        name = self._topology_name(gang, cluster)
+        if name is None:
+            return {}
+        topology = cluster.get(TOPOLOGY, name)
+        levels = _levels(topology) if topology else []
+        members = [role.name for scope in gang.at("group") for role in scope.roles]
+        overlapping = len(set(members)) < len(members)  # A subgroup has one parent.
+
+        found = {}
+        for scope in gang.scopes:
+            if scope.level == "group" and overlapping:
+                continue
+            constraint = {}
+            for field, requirement, key in (
+                ("requiredTopologyLevel", asks.required(scope.level), scope.required),
+                ("preferredTopologyLevel", asks.preferred(scope.level), scope.preferred),
+            ):
+                if key is None:
+                    continue
+                assumed = cluster.offline and topology is None
+                fault = None if assumed else _level_fault(name, levels, scope, key)
+                if fault:
+                    verdicts[requirement] = ignored(fault)
+                verdicts.setdefault(requirement, enforced(f"{field} over Topology {name}"))
+                # An unknown level blocks the gang, which is right only if it is required.
+                if not fault or requirement in asks.HARD:
+                    constraint[field] = key
+            if constraint:
+                found[str(scope.level), scope.name] = {"topology": name, **constraint}
+        return found
+
+    def _topology_name(self, gang: Gang, cluster: Cluster) -> str | None:
+        if gang.topology_name is None:
+            keys = {key for s in gang.scopes for key in (s.required, s.preferred) if key}
+            fitting = [t for t in cluster.all(TOPOLOGY) if keys.issubset(_levels(t))]
+            return min((str(t["metadata"]["name"]) for t in fitting), default=None)
+        binding = cluster.get(BINDING, gang.topology_name) or {}
+        for entry in (binding.get("spec") or {}).get("schedulerTopologyBindings") or ():
+            if entry.get("schedulerName") in self.scheduler_names:
+                return str(entry["topologyReference"])
+        return gang.topology_name
+
+    def topology_spec(self, keys: Sequence[str]) -> Obj:
+        if HOSTNAME in keys:  # KAI allows no level below the node.
+            keys = keys[: keys.index(HOSTNAME) + 1]
+        return {"levels": [{"nodeLabel": key} for key in keys[:_MAX_LEVELS]]}
+
+    def diagnose(self, objects: Sequence[Obj], pod_messages: Sequence[str]) -> Diagnosis | None:
+        history = conditions(objects, "schedulingConditions")
+        latest = max(history, key=lambda c: int(c.get("transitionID") or 0), default={})
+        reasons = latest.get("reasons") or [latest]
+        for entry in reasons:
+            if entry.get("reason") in _REASONS:
+                return Diagnosis(_REASONS[entry["reason"]], entry.get("message", ""))
+        return classify([*pod_messages, *(entry.get("message", "") for entry in reasons)])
+
+
+def _levels(topology: Obj) -> list[str]:
+    return [level["nodeLabel"] for level in (topology.get("spec") or {}).get("levels") or ()]
+
+
+def _level_fault(name: str, levels: list[str], scope: Scope, key: str) -> str | None:
+    if not levels:
+        return f"KAI's Topology {name!r} does not exist; create its ClusterTopologyBinding"
+    if key not in levels:
+        return f"KAI's Topology {name!r} has no level {key}"
+    if scope.required in levels and levels.index(key) < levels.index(scope.required):
+        return f"{key} is wider than the required {scope.required}, so it adds nothing"
+    return None
+
+
+def _subgroups(gang: Gang, constraints: dict[tuple[str, str], Obj]) -> list[Obj]:
+    subgroups, parents = [], {}
+    taken = {role.label for role in gang.roles}
+    for scope in gang.at("group"):
+        if constraint := constraints.get(("group", scope.name)):
+            name = dns_label(scope.name)
+            if name in taken:  # Parents and leaves share one namespace.
+                name = dns_label(scope.name, ["group", len(taken)])
+            taken.add(name)
+            subgroups.append({"name": name, "topologyConstraint": constraint})
+            parents.update({role.name: name for role in scope.roles})
+    for role in gang.roles:
+        leaf = {
+            "name": role.label,
+            "minMember": role.minimum,
+            "parent": parents.get(role.name),
+            "topologyConstraint": constraints.get(("role", role.name)),
+        }
+        subgroups.append(present(leaf))
+    return subgroups
+
+
+def _queue_blocker(name: str, cluster: Cluster) -> Blocker | None:
+    if not cluster.knows(QUEUE):
+        return None
+    queue = cluster.get(QUEUE, name)
+    if queue is None:
+        return queue_missing(QUEUE, name)
+    if (parent := _parent(queue)) and cluster.get(QUEUE, parent) is None:
+        return Blocker("QueueMissing", f"{parent!r}, the parent of Queue {name!r}, does not exist")
+    if any(_parent(other) == name for other in cluster.all(QUEUE)):
+        return Blocker("QueueClosed", f"Queue {name!r} has child queues; name one of those")
+    return None
+
+
+def _parent(queue: Obj) -> str | None:
+    return (queue.get("spec") or {}).get("parentQueue") or None

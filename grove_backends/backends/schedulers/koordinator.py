@@ -1,0 +1,127 @@
+"""Koordinator: a PodGroup a role, linked into one gang group."""
+
+import orjson
+
+from grove_backends.backends import requirements as asks
+from grove_backends.backends.affinity import HOSTNAME
+from grove_backends.backends.base import Backend, Blocker, Options, Rendering, queue_missing
+from grove_backends.backends.cluster import Cluster, Kind
+from grove_backends.backends.discovery import register
+from grove_backends.backends.gang import Gang
+from grove_backends.backends.marks import Marks
+from grove_backends.backends.requirements import approximated, enforced, ignored
+
+POD_GROUP = Kind("scheduling.sigs.k8s.io", "podgroups", "PodGroup", ("v1alpha1",))
+QUOTA = Kind("scheduling.sigs.k8s.io", "elasticquotas", "ElasticQuota", ("v1alpha1",))
+TOPOLOGY = Kind(
+    "scheduling.koordinator.sh",
+    "clusternetworktopologies",
+    "ClusterNetworkTopology",
+    ("v1alpha1",),
+    namespaced=False,
+)
+
+_GANG = "gang.scheduling.koordinator.sh/"
+_QUOTA = "quota.scheduling.koordinator.sh/"
+_MAX_ANNOTATION_BYTES = 250_000
+_VERDICTS = {
+    asks.ALL_OR_NOTHING: enforced("the roles' PodGroups form one gang group"),
+    asks.ROLE_MINIMUMS: enforced("a PodGroup a role"),
+    asks.QUEUE: enforced("an ElasticQuota, which caps usage but does not order gangs"),
+    asks.TIMEOUT: enforced("the PodGroups' scheduleTimeoutSeconds"),
+    asks.PRIORITY: enforced("set on every pod"),
+    asks.PREEMPTIBLE: approximated("a label that only preemption between quotas respects"),
+    asks.MIN_RESOURCES: ignored("Koordinator never reads a PodGroup's minResources"),
+}
+
+
+class KoordinatorOptions(Options):
+    default_queue: str | None = None
+    # Without the plugin argument awareNetworkTopology, a gang that asks for it never schedules.
+    network_topology: bool = False
+
+
+@register
+class Koordinator(Backend):
+    """Koordinator's koord-scheduler."""
+
+    name = "koordinator"
+    scheduler_names = ("koord-scheduler",)
+    writes = (POD_GROUP,)
+    reads = (QUOTA, TOPOLOGY)
+    pod_affinity = True
+    queue_keys = (f"{_QUOTA}name",)
+    options: KoordinatorOptions = KoordinatorOptions()
+
+    def render(self, gang: Gang, cluster: Cluster) -> Rendering:
+        names = {role.name: gang.name_for(role.name) for role in gang.roles}
+        members = orjson.dumps([f"{gang.namespace}/{name}" for name in names.values()]).decode()
+        if len(members) > _MAX_ANNOTATION_BYTES:
+            message = f"the names of {len(names)} roles do not fit in an annotation; use fewer"
+            return Rendering(blocker=Blocker("TooManyRoles", message))
+        annotations = {
+            f"{_GANG}groups": members,
+            f"{_GANG}mode": "Strict",
+            # Under the default, pods are bound one by one once any of them has been.
+            f"{_GANG}match-policy": "waiting-and-running",
+        }
+        queue = self.queue(gang)
+        out = Rendering(verdicts=dict(_VERDICTS), blocker=_quota_blocker(queue, cluster))
+        if self.options.network_topology and (strategy := _gather(gang, cluster, out)):
+            spec = orjson.dumps({"gatherStrategy": strategy}).decode()
+            annotations[f"{_GANG}network-topology-spec"] = spec
+
+        shared = {f"{_QUOTA}name": queue} if queue else {}
+        if gang.preemptible is not None:
+            shared[f"{_QUOTA}preemptible"] = str(gang.preemptible).lower()
+        out.seal = shared or None
+        out.marks = {
+            role: Marks({"pod-group.scheduling.sigs.k8s.io": name, **shared})
+            for role, name in names.items()
+        }
+        out.objects = [
+            cluster.new(
+                POD_GROUP,
+                names[role.name],
+                {
+                    "minMember": role.minimum,
+                    "scheduleTimeoutSeconds": gang.schedule_timeout_seconds,
+                },
+                annotations=annotations,
+            )
+            for role in gang.roles
+        ]
+        return out
+
+
+def _gather(gang: Gang, cluster: Cluster, out: Rendering) -> list[dict[str, str]]:
+    """Koordinator takes layer names, for the whole gang only. The rest falls to pod affinity."""
+    topology = cluster.get(TOPOLOGY, "default")
+    if topology is None:
+        return []
+    layers = {HOSTNAME: "NodeTopologyLayer"}
+    for layer in (topology.get("spec") or {}).get("networkTopologySpec") or ():
+        layers.update(dict.fromkeys(layer.get("labelKey") or (), layer["topologyLayer"]))
+    strategy = []
+    for scope in gang.at("gang"):
+        if scope.required in layers:
+            strategy.append({"layer": layers[scope.required], "strategy": "MustGather"})
+            out.verdicts[asks.required("gang")] = enforced("MustGather on the key's layer")
+        if scope.preferred in layers:
+            strategy.append({"layer": layers[scope.preferred], "strategy": "PreferGather"})
+            out.verdicts[asks.preferred("gang")] = approximated(
+                "PreferGather takes the narrowest domain that fits, whatever the layer"
+            )
+    return strategy
+
+
+def _quota_blocker(name: str | None, cluster: Cluster) -> Blocker | None:
+    """Koordinator would charge the default quota for an unknown name, without a word."""
+    if name is None or cluster.offline:
+        return None
+    found = next((q["metadata"] for q in cluster.all(QUOTA) if q["metadata"]["name"] == name), None)
+    if found is None:
+        return queue_missing(QUOTA, name)
+    if (found.get("labels") or {}).get(f"{_QUOTA}is-parent") == "true":
+        return Blocker("QueueClosed", f"ElasticQuota {name!r} is a parent; name a child of it")
+    return None

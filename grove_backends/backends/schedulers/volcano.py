@@ -1,0 +1,198 @@
+"""Volcano: one PodGroup, with a task minimum a role and, from 1.14, a subgroup policy too."""
+
+from collections.abc import Sequence
+
+import orjson
+from pydantic import Field
+
+from grove_backends.api import labels
+from grove_backends.api.requests import total_resources
+from grove_backends.api.types import Obj
+from grove_backends.backends import requirements as asks
+from grove_backends.backends.base import Backend, Blocker, Options, Rendering, queue_missing
+from grove_backends.backends.cluster import Cluster, Kind, present
+from grove_backends.backends.diagnosis import Diagnosis, classify, conditions
+from grove_backends.backends.discovery import register
+from grove_backends.backends.gang import Gang, Role, Scope, dns_label
+from grove_backends.backends.marks import Marks
+from grove_backends.backends.requirements import approximated, enforced
+
+POD_GROUP = Kind("scheduling.volcano.sh", "podgroups", "PodGroup", ("v1beta1",))
+QUEUE = Kind("scheduling.volcano.sh", "queues", "Queue", ("v1beta1",), namespaced=False)
+HYPER_NODE = Kind("topology.volcano.sh", "hypernodes", "HyperNode", ("v1alpha1",), namespaced=False)
+
+GROUP_LABEL = "grove.io/topology-group"
+_SCORING = {"Pack": "MostAllocated", "Spread": "LeastAllocated"}
+_VERDICTS = {
+    asks.ALL_OR_NOTHING: enforced("the PodGroup's minMember"),
+    asks.ROLE_MINIMUMS: enforced("the PodGroup's minTaskMember"),
+    asks.QUEUE: enforced("the PodGroup's queue"),
+    asks.MIN_RESOURCES: enforced("the PodGroup is not admitted without them"),
+    asks.PRIORITY: enforced("set on the PodGroup and every pod"),
+    asks.PREEMPTIBLE: enforced("the annotation volcano.sh/preemptable"),
+}
+
+
+class VolcanoOptions(Options):
+    default_queue: str = "default"
+    # The HyperNode tier of each node label key, where HyperNodes do not carry it as tierName.
+    tiers: dict[str, int] = Field(default_factory=dict)
+    # Adds requests.* and limits.* to minResources, for the resourcequota plugin.
+    resource_quota: bool = False
+
+
+@register
+class Volcano(Backend):
+    """Volcano, before and after 1.14."""
+
+    name = "volcano"
+    scheduler_names = ("volcano",)
+    writes = (POD_GROUP,)
+    reads = (QUEUE, HYPER_NODE)
+    pod_affinity = True
+    queue_keys = ("scheduling.grove.io/volcano-queue",)
+    options: VolcanoOptions = VolcanoOptions()
+
+    def render(self, gang: Gang, cluster: Cluster) -> Rendering:
+        queue = self.queue(gang) or ""
+        # A hard tier fails open when the network-topology-aware plugin is off.
+        out = Rendering(verdicts=dict(_VERDICTS), backstop=True)
+        out.blocker = _queue_blocker(queue, cluster)
+        if any(r.minimum and r.shape.name and not r.shape.requests for r in gang.roles):
+            out.verdicts[asks.ALL_OR_NOTHING] = out.verdicts[asks.ROLE_MINIMUMS] = approximated(
+                "Volcano counts a pod that requests nothing as placed; give every pod a request"
+            )
+
+        has_policies = cluster.has_field(POD_GROUP, "spec.subGroupPolicy")
+        topologies: dict[tuple[str, str], Obj] = {}
+        grouped: dict[str, Scope] = {}
+        for scope in gang.scopes:
+            # Policies do not nest, and a pod belongs to the first that matches it.
+            free = has_policies and not any(role.name in grouped for role in scope.roles)
+            if (scope.level == "gang" or free) and (found := self._topology(scope, cluster)):
+                topologies[scope.level, scope.name] = found
+                if scope.level == "group":
+                    grouped.update((role.name, scope) for role in scope.roles)
+        for level in asks.LEVELS if topologies else ():
+            if all((level, s.name) in topologies for s in gang.at(level) if s.required):
+                out.verdicts[asks.required(level)] = enforced(
+                    "a hard networkTopology, given the network-topology-aware plugin"
+                )
+
+        spec = {
+            "minMember": max(1, gang.minimum),
+            "minTaskMember": {role.label: role.minimum for role in gang.roles},
+            "minResources": self._min_resources(gang),
+            "queue": queue,
+            "priorityClassName": gang.priority_class_name,
+            "networkTopology": topologies.get(("gang", gang.podgang)),
+            "subGroupPolicy": _policies(gang, topologies, grouped) if has_policies else None,
+        }
+        out.objects = [cluster.new(POD_GROUP, gang.name, spec)]
+        out.marks = {role.name: _marks(gang, role, grouped.get(role.name)) for role in gang.roles}
+        # Otherwise spares can take another role's room, or must all fit in the domain.
+        if has_policies and not topologies:
+            out.spares = "at_once"
+        return out
+
+    def _topology(self, scope: Scope, cluster: Cluster) -> Obj | None:
+        """None if no HyperNode has the tier, since Volcano would then place the pods anywhere."""
+        if not cluster.has_field(POD_GROUP, "spec.networkTopology"):
+            return None
+        specs = [node.get("spec") or {} for node in cluster.all(HYPER_NODE)]
+        assumed = cluster.offline and not specs
+        if scope.required is None:
+            return {"mode": "soft"} if assumed or specs else None
+        if (tier := self.options.tiers.get(scope.required)) is not None:
+            known = assumed or any(spec.get("tier") == tier for spec in specs)
+            return {"mode": "hard", "highestTierAllowed": tier} if known else None
+        known = assumed or any(spec.get("tierName") == scope.required for spec in specs)
+        if known and cluster.has_field(POD_GROUP, "spec.networkTopology.highestTierName"):
+            return {"mode": "hard", "highestTierName": scope.required}
+        return None
+
+    def _min_resources(self, gang: Gang) -> dict[str, str] | None:
+        if not gang.minimum:
+            return None
+        plain = gang.min_resources
+        if gang.given_resources:
+            return plain
+        found = plain | {"pods": str(gang.minimum)}
+        if self.options.resource_quota:
+            limits = total_resources((role.minimum, role.shape.limits) for role in gang.roles)
+            found |= {f"requests.{name}": amount for name, amount in plain.items()}
+            # Volcano would take limits.nvidia.com/gpu for a resource that no node has.
+            found |= {f"limits.{name}": limits[name] for name in limits if "/" not in name}
+        return found
+
+    def diagnose(self, objects: Sequence[Obj], pod_messages: Sequence[str]) -> Diagnosis | None:
+        # Volcano never sets a condition back to False, so the pods' messages are fresher.
+        stuck = [c for c in conditions(objects) if c.get("type") == "Unschedulable"]
+        messages = [*pod_messages, *(c.get("message", "") for c in stuck)]
+        found = classify(messages)
+        if found is None and messages:
+            phases = {(obj.get("status") or {}).get("phase") for obj in objects}
+            if phases == {"Pending"}:
+                # The cause, the queue's share or the cluster's size, is only in an Event.
+                return Diagnosis("NoRoom", f"not admitted to its queue: {messages[-1]}")
+        return found
+
+
+def _policies(
+    gang: Gang, topologies: dict[tuple[str, str], Obj], grouped: dict[str, Scope]
+) -> list[Obj]:
+    policies = []
+    for scope in gang.at("group"):
+        if topology := topologies.get(("group", scope.name)):
+            size = sum(role.minimum for role in scope.roles)
+            policies.append(_policy(GROUP_LABEL, _group_name(scope), size, topology))
+    for role in gang.roles:
+        if role.name not in grouped:
+            topology = topologies.get(("role", role.name))
+            policies.append(_policy(labels.CLIQUE, role.label, role.minimum, topology))
+    return policies
+
+
+def _group_name(scope: Scope) -> str:
+    return dns_label(scope.name, ["group", scope.name])
+
+
+def _policy(label: str, value: str, minimum: int, topology: Obj | None) -> Obj:
+    return present(
+        {
+            "name": value,
+            "labelSelector": {"matchLabels": {label: value}},
+            "matchLabelKeys": [label],  # A selector alone matches no pod.
+            "subGroupSize": max(1, minimum),
+            "minSubGroups": min(1, minimum),
+            "networkTopology": topology,
+        }
+    )
+
+
+def _marks(gang: Gang, role: Role, group: Scope | None) -> Marks:
+    pod_labels = {labels.CLIQUE: role.label}
+    if group:
+        pod_labels[GROUP_LABEL] = _group_name(group)
+    annotations = {"scheduling.k8s.io/group-name": gang.name, "volcano.sh/task-spec": role.label}
+    if gang.preemptible is not None:
+        annotations["volcano.sh/preemptable"] = str(gang.preemptible).lower()
+    if gang.placement in _SCORING:
+        # Read only by the optional resource-strategy-fit plugin, so the core adds affinity too.
+        weights = dict.fromkeys(sorted(role.shape.requests) or ["cpu"], 1)
+        annotations["volcano.sh/resource-strategy-scoring-type"] = _SCORING[gang.placement]
+        annotations["volcano.sh/resource-strategy-weight"] = orjson.dumps(weights).decode()
+    return Marks(pod_labels, annotations)
+
+
+def _queue_blocker(name: str, cluster: Cluster) -> Blocker | None:
+    if not cluster.knows(QUEUE):
+        return None
+    queue = cluster.get(QUEUE, name)
+    if queue is None:
+        return queue_missing(QUEUE, name)
+    if (state := (queue.get("status") or {}).get("state") or "Open") != "Open":
+        return Blocker("QueueClosed", f"Queue {name!r} is {state}; open it, or name another")
+    if any((other.get("spec") or {}).get("parent") == name for other in cluster.all(QUEUE)):
+        return Blocker("QueueClosed", f"Queue {name!r} has child queues; name one of those")
+    return None
