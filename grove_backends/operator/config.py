@@ -79,7 +79,7 @@ def load_config(path: Path | str | None) -> Config:
 
 
 def _anchored(config: Config, folder: Path) -> Config:
-    templates = [folder / template for template in config.backends.templates]
+    templates = [str(folder / template) for template in config.backends.templates]
     changes: dict[str, Any] = {
         "backends": config.backends.model_copy(update={"templates": templates})
     }
