@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from grove_backends.api.types import Obj
-from grove_backends.backends.cluster import Kind
 from grove_backends.backends.registry import Registry
 
 _RBAC = "rbac.authorization.k8s.io"
@@ -46,10 +45,10 @@ CORE = (
 )
 
 
-def backend_grants(writes: Iterable[Kind], reads: Iterable[Kind]) -> list[Grant]:
+def backend_grants(registry: Registry) -> list[Grant]:
     return [
         Grant(kind.group, kind.plural, verbs, kind.namespaced)
-        for kinds, verbs in ((writes, _OWN), (reads, _READ))
+        for kinds, verbs in ((registry.writes, _OWN), (registry.reads, _READ))
         for kind in kinds
     ]
 
@@ -79,7 +78,7 @@ def manifests(
 ) -> list[Obj]:
     """The ServiceAccount `name` in the namespace `home`, with its roles and their bindings."""
     scopes: dict[str, list[Grant]] = defaultdict(list)  # "" is the whole cluster
-    for grant in (*CORE, *backend_grants(registry.writes, registry.reads)):
+    for grant in (*CORE, *backend_grants(registry)):
         for namespace in namespaces if namespaces and grant.namespaced else [""]:
             scopes[namespace].append(grant)
     for namespace in claim_template_namespaces if namespaces else ():
