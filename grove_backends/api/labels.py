@@ -34,3 +34,4 @@ MAY_START = "grove.io/may-start"
 
 # The init container that waits for MAY_START to read "true".
 WAITER_CONTAINER = "grove-initc"
+WAITER_VOLUME = "grove-start"

@@ -5,9 +5,11 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 
 _PLAIN_KEY = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,62}")
 _LONGEST_SHOWN = 80
+_MOST_COMPARED = 200
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ def join_path(parent: str, step: str | int) -> str:
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
-    by_lower_case = {choice.lower(): choice for choice in choices}
+    by_lower_case = {choice.lower(): choice for choice in islice(choices, _MOST_COMPARED)}
     matches = difflib.get_close_matches(word[:_LONGEST_SHOWN].lower(), by_lower_case, n=1)
     return by_lower_case[matches[0]] if matches else None
 

@@ -1,0 +1,128 @@
+"""Checks JSON against Kubernetes' own types, such as PodSpec, with no cluster.
+
+kubernetes-asyncio's generated models are the schema. Importing any of them imports all of them,
+which would double the time a preview takes, so the few that a manifest needs are read as text.
+"""
+
+import importlib.util
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from grove_backends.api.parsing import missing_field, unknown_field, wrong_type
+from grove_backends.api.problems import Problem, join_path, nearest, show
+from grove_backends.api.quantity import parse_quantity
+
+QUANTITIES = "dict(str, quantity)"
+
+_SCALARS: dict[str, tuple[str, tuple[type, ...]]] = {
+    "str": ("a string", (str,)),
+    "datetime": ("a string", (str,)),
+    "int": ("an integer", (int,)),
+    "float": ("a number", (int, float)),
+    "bool": ("true or false", (bool,)),
+    "port": ("a port's number or name", (int, str)),
+}
+# The models call a quantity a string, though it may be a number, and a port any object.
+# They lack workloadRef, which only Kubernetes 1.35 has.
+_CORRECTIONS = {
+    "V1PodSpec": {"overhead": QUANTITIES, "workloadRef": "dict(str, str)"},
+    "V1ResourceRequirements": {"limits": QUANTITIES, "requests": QUANTITIES},
+    "V1VolumeResourceRequirements": {"limits": QUANTITIES, "requests": QUANTITIES},
+    "V1CapacityRequirements": {"requests": QUANTITIES},
+    "V1EmptyDirVolumeSource": {"sizeLimit": "quantity"},
+    "V1ResourceFieldSelector": {"divisor": "quantity"},
+    "V2MetricTarget": {"value": "quantity", "averageValue": "quantity"},
+    "V1HTTPGetAction": {"port": "port"},
+    "V1TCPSocketAction": {"port": "port"},
+}
+_MAX_FREE_FORM_DEPTH = 50
+
+
+@dataclass(frozen=True)
+class Struct:
+    fields: dict[str, str]
+    required: tuple[str, ...]
+
+
+def check_type(value: object, type_name: str, path: str) -> Iterator[Problem]:
+    """`type_name` is written as the models write it: `V1PodSpec`, `list[str]`, `dict(str, str)`."""
+    if type_name in _SCALARS:
+        expected, types = _SCALARS[type_name]
+        if type(value) not in types:
+            yield wrong_type(path, expected, value)
+    elif type_name == "quantity":
+        yield from _check_quantity(value, path)
+    elif type_name == "object":
+        if _deeper_than(value, _MAX_FREE_FORM_DEPTH):
+            yield Problem(path, f"nested over {_MAX_FREE_FORM_DEPTH} levels deep", "flatten it")
+    elif type_name.startswith("list["):
+        if not isinstance(value, list):
+            yield wrong_type(path, "a list", value)
+            return
+        for index, item in enumerate(value):
+            yield from check_type(item, type_name[len("list[") : -1], join_path(path, index))
+    elif not isinstance(value, dict):
+        yield wrong_type(path, "a map", value)
+    elif type_name.startswith("dict("):
+        for key, item in value.items():
+            if item is not None:
+                yield from check_type(item, type_name[len("dict(str, ") : -1], join_path(path, key))
+    else:
+        yield from _check_struct(value, struct(type_name), path)
+
+
+def _check_struct(value: dict[str, object], schema: Struct, path: str) -> Iterator[Problem]:
+    present = set()
+    for key, item in value.items():
+        if item is None:
+            continue
+        if key in schema.fields:
+            present.add(key)
+            yield from check_type(item, schema.fields[key], join_path(path, key))
+        else:
+            present.add(nearest(key, schema.fields) or key)
+            yield unknown_field(path, key, list(schema.fields))
+    yield from (
+        missing_field(join_path(path, key)) for key in schema.required if key not in present
+    )
+
+
+def _check_quantity(value: object, path: str) -> Iterator[Problem]:
+    try:
+        if parse_quantity(value) < 0:
+            yield Problem(path, f"{show(value)} is negative", "use 0 or more")
+    except ValueError:
+        yield Problem(path, f"{show(value)} is not a quantity", "write it like 2, 500m or 16Gi")
+
+
+def _deeper_than(value: object, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_deeper_than(item, levels - 1) for item in items)
+
+
+@cache
+def struct(type_name: str) -> Struct:
+    source = _model_files()[type_name.lower()].read_text(encoding="utf-8")
+    types, names = _table(source, "openapi_types"), _table(source, "attribute_map")
+    required = re.findall(r"Invalid value for `(\w+)`, must not be `None`", source)
+    fields = {names[attribute]: types[attribute] for attribute in names}
+    return Struct(fields | _CORRECTIONS.get(type_name, {}), tuple(map(names.__getitem__, required)))
+
+
+def _table(source: str, name: str) -> dict[str, str]:
+    body = source.partition(f"{name} = {{")[2].partition("}")[0]
+    return dict(re.findall(r"'(\w+)': '([^']+)'", body))
+
+
+@cache
+def _model_files() -> dict[str, Path]:
+    package = importlib.util.find_spec("kubernetes_asyncio")
+    if package is None or package.origin is None:
+        raise ModuleNotFoundError("kubernetes-asyncio is not installed")
+    folder = Path(package.origin).parent / "client" / "models"
+    return {file.name.removesuffix(".py").replace("_", ""): file for file in folder.iterdir()}

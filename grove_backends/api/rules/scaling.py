@@ -1,0 +1,66 @@
+"""Replicas, minimums and autoscalers."""
+
+from collections.abc import Iterator
+
+from grove_backends.api.builtin_types import check_type
+from grove_backends.api.podcliqueset import AutoScaling, SetSpec
+from grove_backends.api.problems import Problem, show
+from grove_backends.api.rules import paths
+
+
+def check_written_minimums(written: SetSpec) -> Iterator[Problem]:
+    """Before defaults, because a minimum that was left out may outlive a larger `replicas`."""
+    sizes = [(f"{path}.spec", clique.spec, "pods") for path, clique in paths.cliques(written)]
+    for path, size, unit in [
+        *sizes,
+        *((p, group, "replicas") for p, group in paths.groups(written)),
+    ]:
+        need, have = size.min_available, size.replicas
+        if need == 0:
+            remedy = "use 1 or more; to run nothing, set replicas to 0"
+            yield Problem(f"{path}.minAvailable", "a minimum of 0 is not allowed", remedy)
+        elif need and 0 < have < need:
+            yield Problem(
+                f"{path}.minAvailable",
+                f"the gang waits for {need} {unit} but replicas is {have}",
+                f"lower it to {have}, or raise replicas to {need}",
+            )
+
+
+def check(spec: SetSpec) -> Iterator[Problem]:
+    group_of = paths.group_of(spec)
+    for path, clique in paths.cliques(spec):
+        config, field = clique.spec.auto_scaling_config, f"{path}.spec.autoScalingConfig"
+        if config and clique.name in group_of:
+            cause = f"the clique scales with its group {show(group_of[clique.name].name)}"
+            yield Problem(field, cause, "use the group's scaleConfig instead")
+        elif config:
+            minimum = clique.spec.min_available or 1
+            yield from _check_autoscaler(field, config, minimum, clique.spec.replicas)
+    for path, group in paths.groups(spec):
+        if config := group.scale_config:
+            # Grove lets a group start above its maximum, and such manifests work.
+            start = group.replicas if config.min_replicas is None else 0
+            yield from _check_autoscaler(f"{path}.scaleConfig", config, group.min_available, start)
+
+
+def _check_autoscaler(
+    path: str, config: AutoScaling, minimum: int, start: int
+) -> Iterator[Problem]:
+    low, high = config.min_replicas, config.max_replicas
+    if low is not None and low < minimum:
+        yield Problem(
+            f"{path}.minReplicas",
+            f"{low} is below minAvailable, which is {minimum}",
+            f"raise it to {minimum}" + (", or set a lower minAvailable" if low else ""),
+        )
+    floor, name = max((low or 0, "minReplicas"), (start, "replicas"), (minimum, "minAvailable"))
+    if high < floor:
+        cause = f"{high} is below {name}, which is {floor}"
+        yield Problem(f"{path}.maxReplicas", cause, f"raise it to {floor} or more")
+    yield from check_type(config.metrics, "list[V2MetricSpec]", f"{path}.metrics")
+
+
+def largest(replicas: int, config: AutoScaling | None) -> int:
+    """The most replicas that the manifest itself can lead to."""
+    return max(replicas, config.max_replicas if config else 0)

@@ -1,0 +1,90 @@
+"""The limits on a set's size, worked out by arithmetic so that a huge set is refused at once."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import orjson
+
+from grove_backends.api import limits
+from grove_backends.api.podcliqueset import AutoScaling, SetSpec
+from grove_backends.api.problems import Problem
+from grove_backends.api.rules import paths
+from grove_backends.api.rules.scaling import largest
+
+_REFERENCE_BYTES = len('{"name":"","namespace":""},')
+_ROLE_BYTES = len('{"name":"","minReplicas":1,"podReferences":[],"shape":""},')
+_SHAPE_FIELDS = ("nodeSelector", "tolerations", "affinity", "topologySpreadConstraints")
+
+
+@dataclass(frozen=True, order=True)
+class _Factor:
+    """A number that multiplies the set's size. The largest one is blamed."""
+
+    value: int
+    field: str
+
+
+def check_counts(spec: SetSpec) -> Iterator[Problem]:
+    """Comes before every other rule, so that none has to cope with long lists."""
+    template = spec.template
+    for field, what, count in (
+        (paths.CLIQUES, "cliques", len(template.cliques)),
+        (paths.GROUPS, "scaling groups", len(template.pod_clique_scaling_groups)),
+    ):
+        if count > limits.CLIQUES_PER_SET:
+            cause = f"{count:,} {what} are over the limit of {limits.CLIQUES_PER_SET} a set"
+            yield Problem(field, cause, "split the workload into several sets")
+
+
+def check(name: str, namespace: str, spec: SetSpec) -> Iterator[Problem]:
+    """A scaled gang is never larger than the base gang, which holds a replica of every group."""
+    gang_pods = gang_bytes = replica_pods = replica_cliques = 0
+    gang_factors, set_factors = [], [_Factor(spec.replicas, "spec.replicas")]
+    groups = {
+        member: (p, group) for p, group in paths.groups(spec) for member in group.clique_names
+    }
+    for path, clique in paths.cliques(spec):
+        scaling = clique.spec.auto_scaling_config
+        pods = _size(f"{path}.spec", clique.spec.replicas, "autoScalingConfig", scaling)
+        gang_factors.append(pods)
+        in_gang = in_replica = 1
+        clique_name = f"{name}-0-{clique.name}"
+        if clique.name in groups:
+            group_path, group = groups[clique.name]
+            copies = _size(group_path, group.replicas, "scaleConfig", group.scale_config)
+            in_gang, in_replica = group.min_available, copies.value
+            gang_factors.append(_Factor(in_gang, f"{group_path}.minAvailable"))
+            set_factors.append(copies)
+            clique_name += f"-{group.name}-0"
+        gang_pods += in_gang * pods.value
+        replica_pods += in_replica * pods.value
+        replica_cliques += in_replica
+        reference = _REFERENCE_BYTES + len(namespace) + len(f"{clique_name}-{pods.value // 2}")
+        gang_bytes += in_gang * (_ROLE_BYTES + len(clique_name) + pods.value * reference)
+        gang_bytes += len(orjson.dumps([clique.spec.pod_spec.get(key) for key in _SHAPE_FIELDS]))
+    if not gang_factors:
+        return
+
+    smaller_gangs = "use more replicas of the set, or a scaling group with a low minAvailable"
+    if gang_pods > limits.PODS_PER_GANG:
+        cause = f"{gang_pods:,} pods in one gang are over the limit of {limits.PODS_PER_GANG:,}"
+        yield Problem(max(gang_factors).field, cause, smaller_gangs)
+    elif gang_bytes > limits.BYTES_PER_GANG:
+        cause = (
+            f"a PodGang of about {gang_bytes:,} bytes is over the limit of "
+            f"{limits.BYTES_PER_GANG >> 20} MiB"
+        )
+        yield Problem(max(gang_factors).field, cause, f"shorten the names, or {smaller_gangs}")
+    # A set at zero replicas is measured at one, or it could never be scaled up.
+    count, what = max((replica_pods, "pods"), (max(replica_cliques, 1), "PodCliques"))
+    if (total := count * max(spec.replicas, 1)) > limits.PODS_PER_SET:
+        cause = f"{total:,} {what} in one set are over the limit of {limits.PODS_PER_SET:,}"
+        blamed = max(set_factors + gang_factors).field
+        yield Problem(blamed, cause, "split the workload into several sets")
+
+
+def _size(path: str, replicas: int, config_field: str, config: AutoScaling | None) -> _Factor:
+    size = largest(replicas, config)
+    return _Factor(
+        size, f"{path}.{'replicas' if size == replicas else config_field + '.maxReplicas'}"
+    )
