@@ -10,6 +10,7 @@ def chart_permissions() -> Obj:
         "core": _by_scope(list(rbac.CORE)),
         "lease": rbac.rules([rbac.LEASE]),
         "claimTemplates": rbac.rules([rbac.CLAIM_TEMPLATES]),
+        "writeVerbs": rbac.OWN,
         "backends": {
             backend.name: _by_scope(rbac.backend_grants(Registry([backend], backend.name, {})))
             for backend in load_registry()

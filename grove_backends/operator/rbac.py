@@ -9,7 +9,7 @@ from grove_backends.backends.registry import Registry
 
 _RBAC = "rbac.authorization.k8s.io"
 _READ = ("get", "list", "watch")
-_OWN = (*_READ, "create", "patch", "delete")
+OWN = (*_READ, "create", "patch", "delete")
 
 
 class Grant(NamedTuple):
@@ -23,20 +23,20 @@ CLAIM_TEMPLATES = Grant("resource.k8s.io", "resourceclaimtemplates", ("get",))
 LEASE = Grant("coordination.k8s.io", "leases", ("get", "create", "update"))
 CORE = (
     Grant("grove.io", "podcliquesets", _READ),
-    Grant("grove.io", "podcliques", _OWN),
-    Grant("grove.io", "podcliquescalinggroups", _OWN),
-    Grant("scheduler.grove.io", "podgangs", _OWN),
+    Grant("grove.io", "podcliques", OWN),
+    Grant("grove.io", "podcliquescalinggroups", OWN),
+    Grant("scheduler.grove.io", "podgangs", OWN),
     Grant("grove.io", "podcliquesets/status", ("patch",)),
     Grant("grove.io", "podcliques/status", ("patch",)),
     Grant("grove.io", "podcliquescalinggroups/status", ("patch",)),
     Grant("scheduler.grove.io", "podgangs/status", ("patch",)),
-    Grant("", "pods", _OWN),
-    Grant("", "services", _OWN),
+    Grant("", "pods", OWN),
+    Grant("", "services", OWN),
     Grant("", "events", ("create",)),
-    Grant("apps", "controllerrevisions", _OWN),
-    Grant("autoscaling", "horizontalpodautoscalers", _OWN),
-    Grant("resource.k8s.io", "resourceclaims", _OWN),
-    Grant("resource.nvidia.com", "computedomains", _OWN),
+    Grant("apps", "controllerrevisions", OWN),
+    Grant("autoscaling", "horizontalpodautoscalers", OWN),
+    Grant("resource.k8s.io", "resourceclaims", OWN),
+    Grant("resource.nvidia.com", "computedomains", OWN),
     CLAIM_TEMPLATES,
     Grant("grove.io", "clustertopologybindings", _READ, namespaced=False),
     Grant("grove.io", "clustertopologybindings/status", ("patch",), namespaced=False),
@@ -48,7 +48,7 @@ CORE = (
 def backend_grants(registry: Registry) -> list[Grant]:
     return [
         Grant(kind.group, kind.plural, verbs, kind.namespaced)
-        for kinds, verbs in ((registry.writes, _OWN), (registry.reads, _READ))
+        for kinds, verbs in ((registry.writes, OWN), (registry.reads, _READ))
         for kind in kinds
     ]
 

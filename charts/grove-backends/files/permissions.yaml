@@ -161,6 +161,13 @@ claimTemplates:
   - resourceclaimtemplates
   verbs:
   - get
+writeVerbs:
+- get
+- list
+- watch
+- create
+- patch
+- delete
 backends:
   coscheduling:
     namespaced:

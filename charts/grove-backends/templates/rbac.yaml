@@ -8,6 +8,14 @@
 {{- $cluster = concat $cluster $needs.cluster }}
 {{- end }}
 {{- end }}
+{{- range .Values.templateBackends }}
+{{- $template := include "grove.templateBackend" . | fromYaml }}
+{{- if or (not $.Values.backends.enabled) (has $template.name $.Values.backends.enabled) }}
+{{- range $template.writes }}
+{{- $namespaced = append $namespaced (dict "apiGroups" (list .group) "resources" (list .plural) "verbs" $permissions.writeVerbs) }}
+{{- end }}
+{{- end }}
+{{- end }}
 
 {{- /* Rules by namespace, where "" is the whole cluster. */}}
 {{- $scopes := dict "" (ternary (concat $namespaced $cluster) $cluster (empty .Values.watchNamespaces)) }}

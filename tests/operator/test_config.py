@@ -1,0 +1,70 @@
+import pytest
+
+from grove_backends.operator.config import ConfigError, load_config
+from grove_backends.plan.settings import Settings
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text):
+        (tmp_path / "config.yaml").write_text(text)
+        return load_config(tmp_path / "config.yaml")
+
+    return load
+
+
+@pytest.mark.parametrize("text", ["", "# nothing\n", "{}", "webhook:\n"])
+def test_an_empty_file_is_the_same_as_none(load, text):
+    assert load(text) == load_config(None)
+    assert load(text).settings == Settings()
+
+
+def test_settings_reach_the_planner(load):
+    config = load(
+        "clusterDomain: corp.example\nwaiterImage: tools:1\nclaimTemplateNamespaces: [shared]\n"
+        "failedPodSeconds: 1\nstuckPodSeconds: 2.5\n"
+    )
+    assert config.settings == Settings("corp.example", "tools:1", ("shared",), 1, 2.5)
+
+
+def test_paths_start_at_the_files_folder(load, tmp_path):
+    config = load("backends: {templates: [a.yaml]}\nwebhook: {certFile: c, keyFile: /keys/k}")
+    assert config.backends.templates == [str(tmp_path / "a.yaml")]
+    assert config.webhook.cert_file == tmp_path / "c"
+    assert str(config.webhook.key_file) == "/keys/k"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("wokers: 3", ':1: wokers: unknown field; did you mean "workers"?'),
+        ("\nworkers: 0", ":2: workers: 0 is too small; use 1 or more"),
+        ("workers: many", "workers: expected an integer"),
+        ("workers: true", "workers: expected an integer"),
+        ("failedPodSeconds: .nan", ":1: "),
+        ("clusterDomain: .local", 'clusterDomain: ".local" is malformed'),
+        ("claimTemplateNamespaces: shared", "claimTemplateNamespaces: expected a list"),
+        ("logLevel: loud", 'logLevel: "loud" is not allowed'),
+        ("webhook: {certFile: c}", "webhook.keyFile: this field is required"),
+        ("backends: {defualt: kai}", "backends.defualt"),
+        ("- workers", "expected a map"),
+        ("workers: 1\nworkers: 2", ":2: "),
+        ("workers: 1\n---\nworkers: 2", "a second document"),
+        ("workers: [", "config.yaml:"),
+    ],
+)
+def test_a_fault_is_named(load, text, expected):
+    with pytest.raises(ConfigError) as caught:
+        load(text)
+    assert expected in str(caught.value)
+
+
+def test_all_faults_come_at_once(load):
+    with pytest.raises(ConfigError) as caught:
+        load("workers: 0\nmaxInFlight: 0\nlogLevel: 0")
+    assert len(str(caught.value).splitlines()) == 3
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(ConfigError, match=r"absent\.yaml: cannot be read"):
+        load_config(tmp_path / "absent.yaml")

@@ -1,0 +1,57 @@
+"""Helm, fetched if the machine has none, and the chart as it renders."""
+
+import asyncio
+import functools
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import yaml
+
+ROOT = Path(__file__).parents[2]
+CHART = ROOT / "charts" / "grove-backends"
+
+
+@functools.cache
+def _program():
+    if found := shutil.which("helm"):
+        return found
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    prefix = cache.absolute() / "grove-backends" / "helm"
+    if not (prefix / "bin" / "helm").exists():
+        asyncio.run(_download(prefix))
+    return prefix / "bin" / "helm"
+
+
+async def _download(prefix):
+    import rattler
+
+    records = await rattler.solve(
+        ["conda-forge"],
+        ["kubernetes-helm >=3.14"],
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(records, prefix, show_progress=False)
+
+
+def helm(*arguments, values=None):
+    return subprocess.run(
+        [_program(), *arguments, "--kube-version=1.34.0", "--values=-"],
+        input=json.dumps(values or {}),
+        env=os.environ | {"KUBECONFIG": os.devnull},
+        capture_output=True,
+        text=True,
+    )
+
+
+def render(namespace="grove-system", **values):
+    done = helm("template", "grove-backends", CHART, "--namespace", namespace, values=values)
+    assert done.returncode == 0, done.stderr
+    return [document for document in yaml.safe_load_all(done.stdout) if document]
+
+
+def one(objects, kind):
+    [found] = (obj for obj in objects if obj["kind"] == kind)
+    return found
