@@ -20,7 +20,7 @@ class Diagnosis:
 _PATTERNS: tuple[tuple[Reason, str], ...] = (
     ("QueueMissing", r"queue \S+ (does not|doesn't) exist|queue \S+ not found"),
     ("OverQuota", r"\bquotas?\b(?![-./])"),
-    ("Topology", r"(?<![-./\w])topology\b(?![-./])|match pod affinity"),
+    ("Topology", r"(?<![-./\w])topology\b(?![-./])|match pod affinity|in hypernode [^<]"),
     (
         "NoRoom",
         r"insufficient|enough resources|resource gap|nodes are (un)?available|no nodes"

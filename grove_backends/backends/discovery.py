@@ -31,9 +31,10 @@ def discover(
 ) -> dict[str, type[Backend]]:
     for module in pkgutil.iter_modules(schedulers.__path__, f"{schedulers.__name__}."):
         importlib.import_module(module.name)
-    for name in settings.plugins:
-        _load(f"plug-in module {name!r}", partial(importlib.import_module, name))
     loaded = [
+        _load(f"plug-in {name!r}", partial(pkgutil.resolve_name, name)) for name in settings.plugins
+    ]
+    loaded += [
         _load(f"entry point {point.name!r} ({point.value})", point.load)
         for point in entry_points(group=ENTRY_POINT_GROUP)
     ]
@@ -69,7 +70,7 @@ def _add(found: dict[str, type[Backend]], backend: Any) -> None:
 def _origin(backend: Any) -> str:
     if not inspect.isclass(backend):
         return repr(backend)
-    return getattr(backend, "source", None) or f"{backend.__module__}.{backend.__qualname__}"
+    return getattr(backend, "template_file", None) or f"{backend.__module__}.{backend.__qualname__}"
 
 
 def _fault(backend: Any) -> str | None:

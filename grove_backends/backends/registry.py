@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from grove_backends.api import labels as keys
-from grove_backends.api.problems import Problem
+from grove_backends.api.problems import Problem, join_path
 from grove_backends.api.types import Obj
 from grove_backends.backends import fractions
 from grove_backends.backends.base import Backend, BackendError
@@ -122,7 +122,7 @@ def _queue_problems(backend: Backend, holders: dict[str, Obj]) -> Iterator[Probl
             section = "labels" if key in _map(holder, "labels") else "annotations"
             if not (queue := _map(holder, section).get(key)):
                 continue
-            field = f"{path}.{section}[{key}]"
+            field = join_path(f"{path}.{section}", key)
             first = first or (queue, path)
             if not _QUEUE_NAME.fullmatch(str(queue)):
                 remedy = "use letters, digits, dashes and dots"
@@ -138,7 +138,7 @@ def _fraction_problems(path: str, clique: Obj) -> Iterator[Problem]:
     containers = [c for listed in lists if isinstance(listed, list) for c in listed]
     whole = any("nvidia.com/gpu" in _map(_map(c, "resources"), "limits") for c in containers)
     for key, cause, remedy in fractions.faults(_map(clique, "annotations"), whole):
-        yield Problem(f"{path}.annotations[{key}]", cause, remedy)
+        yield Problem(join_path(f"{path}.annotations", key), cause, remedy)
 
 
 def load_registry(
@@ -183,8 +183,9 @@ def _configure(cls: type[Backend], configuration: BackendConfiguration | None) -
 
 
 def _by_scheduler(backends: list[Backend], settings: BackendSettings) -> dict[str, str]:
-    """A configured name beats one that a class declares. Among equals, a clash is an error."""
+    """A name from the configuration or a template beats a class's. Equals must not clash."""
     configured = {name for name, c in settings.configure.items() if c.scheduler_names}
+    configured |= {backend.name for backend in backends if hasattr(backend, "template_file")}
     owners: dict[str, str] = {}
     for backend in sorted(backends, key=lambda backend: backend.name not in configured):
         for name in backend.scheduler_names:

@@ -19,7 +19,7 @@ class BackendSettings(Options):
     default: str = "default"
     #: None enables every backend that is installed.
     enabled: list[str] | None = None
-    #: Modules to import for their `@register` classes. Entry points need no mention.
+    #: `module:Class`, or a module that uses `@register`. Entry points need no mention.
     plugins: list[str] = Field(default_factory=list)
     #: Paths of template backends.
     templates: list[str] = Field(default_factory=list)

@@ -1,0 +1,5 @@
+from grove_backends.testing.conformance import Conformance
+
+
+class TestExample(Conformance):
+    backend = "example"

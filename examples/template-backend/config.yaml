@@ -1,0 +1,3 @@
+# grove-backends backends --config examples/template-backend/config.yaml
+backends:
+  templates: [coscheduling.yaml]

@@ -1,0 +1,320 @@
+"""The checks that every backend must pass, as a pytest class to extend:
+
+    class TestMine(Conformance):
+        backend = "mine"
+
+`PureConformance` is the part that needs no sandbox.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import orjson
+import pytest
+
+from grove_backends.api import labels
+from grove_backends.api.problems import nearest
+from grove_backends.api.types import Obj
+from grove_backends.backends import Backend, Cluster, Kind
+from grove_backends.backends import requirements as asks
+from grove_backends.backends.capabilities import sample_podgang
+from grove_backends.backends.gang import gang_view
+from grove_backends.backends.registry import Registry, load_registry
+from grove_backends.backends.settings import BackendSettings
+from grove_backends.backends.translation import Translation, translate
+from grove_backends.kube.resources import Resource
+from grove_backends.sandbox import BlockingSandbox, Options, stand_in_crd
+from grove_backends.sandbox.stand_ins import scheduler_crds
+from grove_backends.testing.cluster import Cluster as Client
+from grove_backends.testing.operator import Operator
+
+_PART = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_SUBDOMAIN = re.compile(rf"(?=.{{1,253}}$){_PART}(\.{_PART})*")
+_LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
+_KEY = re.compile(rf"({_PART}(\.{_PART})*/)?(?=.){_LABEL_VALUE.pattern}")
+# The user's pod states these itself, so a backend can enforce them and render nothing.
+_ON_THE_POD = (asks.GPU_FRACTION, asks.SPREAD)
+
+
+class PureConformance:
+    #: The name of an installed backend, or an importable class.
+    backend: ClassVar[str | type[Backend]]
+    #: The `backends:` section of the configuration, for options and templates.
+    settings: ClassVar[Obj] = {}
+
+    @cached_property
+    def _name(self) -> str:
+        return self.backend if isinstance(self.backend, str) else self.backend.name
+
+    @cached_property
+    def _registry(self) -> Registry:
+        extra = [] if isinstance(self.backend, str) else [self.backend]
+        return load_registry(BackendSettings.model_validate(self.settings), extra)
+
+    @cached_property
+    def _backend(self) -> Backend:
+        found = self._registry.get(self._name)
+        assert found, f"{self._name} is not installed; there are {', '.join(self._registry.names)}"
+        return found
+
+    def _translate(self, podgang: Obj, epoch: int = 0, cohort: int = 0) -> Translation:
+        gang = gang_view(podgang, epoch, cohort)
+        result = translate(self._registry, self._name, gang, Cluster.assumed())
+        assert result.usable, result.blocker
+        return result
+
+    def test_is_deterministic(self) -> None:
+        for podgang in _samples():
+            original = deepcopy(podgang)
+            assert self._translate(podgang) == self._translate(podgang), "two answers differ"
+            assert podgang == original, "render changed its input"
+
+    def test_names_are_valid(self) -> None:
+        for podgang in _samples():
+            result = self._translate(podgang, epoch=12345, cohort=678)
+            holders = [marks.published() for marks in result.marks.values()]
+            for _, obj in result.objects:
+                assert _SUBDOMAIN.fullmatch(obj["metadata"]["name"]), f"invalid name in {obj}"
+                holders.append(obj["metadata"])
+            for holder in holders:
+                for key in (*holder.get("labels", ()), *holder.get("annotations", ())):
+                    assert _KEY.fullmatch(key), f"invalid key {key!r}"
+                for value in holder.get("labels", {}).values():
+                    assert _LABEL_VALUE.fullmatch(value), f"invalid label value {value!r}"
+
+    def test_each_epoch_and_cohort_has_its_own_names(self) -> None:
+        results = [self._translate(sample_podgang(), *at) for at in ((0, 0), (1, 0), (0, 1))]
+        names = [(kind, obj["metadata"]["name"]) for r in results for kind, obj in r.objects]
+        assert len(set(names)) == len(names), f"names repeat; derive them from gang.name: {names}"
+
+    def test_marks_point_at_rendered_objects(self) -> None:
+        for podgang in _samples():
+            result = self._translate(podgang)
+            names = {obj["metadata"]["name"] for _, obj in result.objects}
+            for role, marks in result.marks.items() if names else ():
+                named = {str(leaf).rpartition("/")[2] for leaf in _leaves(marks.published())}
+                assert names & named, f"the marks of {role} name none of {sorted(names)}"
+
+    def test_minimums_reach_the_scheduler(self) -> None:
+        result = self._translate(_sized(137, 211))
+        grades = {finding.requirement: finding.verdict for finding in result.findings}
+        numbers = _numbers(result)
+        if grades[asks.ALL_OR_NOTHING] == "enforced":
+            assert 348 in numbers or {137, 211} <= numbers, "neither the minimums nor their sum"
+        if grades[asks.ROLE_MINIMUMS] == "enforced":
+            swapped = self._translate(_sized(211, 137))
+            assert {137, 211} <= numbers, "roleMinimums is enforced, but they are not rendered"
+            assert _output(swapped) != _output(result), "the minimums are not tied to their roles"
+
+    def test_an_empty_role_is_not_waited_for(self) -> None:
+        podgang = _sized(0, 211)
+        podgang["spec"]["podgroups"][0]["podReferences"] = []
+        assert 212 not in _numbers(self._translate(podgang)), "an empty role counts as one pod"
+
+    def test_verdicts_are_complete(self) -> None:
+        gang = gang_view(sample_podgang(*asks.REQUIREMENTS))
+        verdicts = self._backend.render(gang, Cluster.assumed()).verdicts
+        for name in (asks.ALL_OR_NOTHING, asks.ROLE_MINIMUMS):
+            assert name in verdicts, f"no verdict on {name}"
+        for name, (_, detail) in verdicts.items():
+            assert detail, f"the verdict on {name} gives no reason"
+            meant = nearest(name, asks.REQUIREMENTS)
+            assert meant in (name, None), f"{name} is no requirement; did you mean {meant}?"
+
+    def test_what_is_enforced_is_rendered(self) -> None:
+        plain = _output(self._translate(sample_podgang()))
+        for name in set(asks.REQUIREMENTS) - {asks.ALL_OR_NOTHING, asks.ROLE_MINIMUMS}:
+            result = self._translate(sample_podgang(name))
+            (finding,) = (found for found in result.findings if found.requirement == name)
+            if finding.verdict == "enforced" and name not in _ON_THE_POD:
+                assert _output(result) != plain, f"{name} is enforced, but changes nothing"
+
+    def test_spare_pods_do_not_change_the_seal(self) -> None:
+        fewer = _sized(137, 211)
+        del fewer["spec"]["podgroups"][1]["podReferences"][211:]
+        assert self._translate(fewer).seal == self._translate(_sized(137, 211)).seal
+
+    def test_an_object_that_is_as_rendered_is_left_alone(self) -> None:
+        for podgang in _samples():
+            for _, obj in self._translate(podgang).objects:
+                assert self._backend.revise(deepcopy(obj), deepcopy(obj)) == obj
+
+    def test_diagnoses_objects_that_have_no_status_yet(self) -> None:
+        objects = [obj for _, obj in self._translate(sample_podgang()).objects]
+        assert self._backend.diagnose(objects, []) is None
+
+
+class Conformance(PureConformance):
+    #: Objects that the backend needs in the cluster, such as a queue.
+    prerequisites: ClassVar[Sequence[Obj]] = ()
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def served(cls) -> Iterator[Client]:
+        """A sandbox and an operator that knows the backend. Override it to use your own."""
+        backend = cls()._backend
+        kinds = [*backend.writes, *backend.reads]
+        known = {crd["metadata"]["name"] for crd in scheduler_crds()}
+        # CRDs can only stand in for groups that the API server and the sandbox leave free.
+        own = [k for k in kinds if str(k) not in known and not _BUILT_IN.fullmatch(k.group)]
+        native = any(kind.group == "scheduling.k8s.io" for kind in backend.writes)
+        options = Options(
+            scheduler_names=backend.scheduler_names,
+            crds=[stand_in_crd(_resource(kind)) for kind in own],
+            workload_api="1.37" if native else None,
+        )
+        settings = dict(cls.settings)
+        if not isinstance(cls.backend, str):
+            plugin = f"{cls.backend.__module__}:{cls.backend.__qualname__}"
+            settings["plugins"] = [*settings.get("plugins", ()), plugin]
+        settings["templates"] = [str(Path(p).resolve()) for p in settings.get("templates", ())]
+        env = {"PYTHONPATH": os.pathsep.join(sys.path)}
+        with (
+            BlockingSandbox(options) as sandbox,
+            Operator(sandbox.operator_kubeconfig, config={"backends": settings}, env=env),
+            Client(sandbox.kubeconfig) as client,
+        ):
+            yield client
+
+    @pytest.fixture
+    def running(self, served: Client) -> Iterator[Client]:
+        """A namespace in which a leader and two workers run on the backend."""
+        with served.fresh_namespace() as client:
+            for obj in self.prerequisites:
+                client.apply(obj)
+            client.apply(_workload(self._name))
+            client.wait_for_pods(3)
+            yield client
+
+    def _expected(self, client: Client) -> tuple[Obj, Translation]:
+        podgang = client.wait_for("PodGang", "check-0")
+        return podgang, self._translate(podgang, podgang["spec"]["epoch"].get("number", 0))
+
+    def test_the_podgang_owns_the_objects_and_pods_carry_the_marks(self, running: Client) -> None:
+        podgang, expected = self._expected(running)
+        for pod in running.list("Pod"):
+            marks = expected.marks[pod["metadata"]["labels"][labels.CLIQUE]]
+            assert marks.labels.items() <= pod["metadata"]["labels"].items()
+            assert marks.annotations.items() <= pod["metadata"].get("annotations", {}).items()
+            assert pod["spec"]["schedulerName"] in marks.scheduler_names
+        for kind, obj in expected.objects:
+            live = running.wait_for(_resource(kind), obj["metadata"]["name"])
+            owners = [owner["uid"] for owner in live["metadata"].get("ownerReferences", ())]
+            assert podgang["metadata"]["uid"] in owners
+        running.delete("PodCliqueSet", "check")
+        for kind, obj in expected.objects:
+            running.wait_gone(_resource(kind), obj["metadata"]["name"])
+
+    def test_edited_and_deleted_objects_are_repaired(self, running: Client) -> None:
+        objects = self._expected(running)[1].objects
+        if not objects:
+            pytest.skip(f"{self._name} renders no object to repair")
+        for kind, obj in objects:
+            _damage_and_wait(running, _resource(kind), obj)
+
+    def test_a_gang_can_be_switched_away_and_back(self, running: Client) -> None:
+        before = self._expected(running)[1]
+        _switch(running, "coscheduling" if self._name == "default" else "default")
+        for kind, obj in before.objects:
+            running.wait_gone(_resource(kind), obj["metadata"]["name"])
+        _switch(running, self._name)
+        for kind, obj in self._expected(running)[1].objects:
+            assert running.get(_resource(kind), obj["metadata"]["name"])
+
+
+_BUILT_IN = re.compile(r"[a-z]*|(scheduling|resource|node|storage|networking)\.k8s\.io|grove\.io")
+
+
+def _damage_and_wait(client: Client, resource: Resource, obj: Obj) -> None:
+    name, spec = obj["metadata"]["name"], obj.get("spec", {})
+    # A JSON patch that raises the first number in the spec.
+    for path, number in _leaves_at(spec, "/spec"):
+        if type(number) is int:
+            client.patch(resource, name, [{"op": "replace", "path": path, "value": number + 1}])
+            wanted = (path, number)
+            client.wait_for(resource, name, lambda o: wanted in _leaves_at(o["spec"], "/spec"))  # noqa: B023
+            break
+    uid = client.wait_for(resource, name)["metadata"]["uid"]
+    client.delete(resource, name)
+    client.wait_for(resource, name, lambda live: live["metadata"]["uid"] != uid)
+
+
+def _switch(client: Client, backend: str) -> None:
+    old = {pod["metadata"]["uid"] for pod in client.list("Pod")}
+    client.patch("PodCliqueSet", "check", {"metadata": {"labels": {labels.BACKEND: backend}}})
+    client.eventually(
+        lambda: old.isdisjoint(pod["metadata"]["uid"] for pod in client.list("Pod")),
+        f"the pods to leave for {backend}",
+    )
+    client.wait_for_pods(3)
+    client.wait_for("PodGang", "check-0", lambda gang: gang["status"]["backend"] == backend)
+
+
+def _workload(backend: str) -> Obj:
+    container = {"name": "main", "image": "busybox", "resources": {"requests": {"cpu": "100m"}}}
+    cliques = [
+        {"name": name, "spec": {"replicas": replicas, "podSpec": {"containers": [container]}}}
+        for name, replicas in (("leader", 1), ("worker", 2))
+    ]
+    return {
+        "apiVersion": "grove.io/v1alpha1",
+        "kind": "PodCliqueSet",
+        "metadata": {"name": "check", "labels": {labels.BACKEND: backend}},
+        "spec": {"replicas": 1, "template": {"cliques": cliques}},
+    }
+
+
+def _resource(kind: Kind) -> Resource:
+    return Resource(kind.group, kind.versions[0], kind.plural, kind.kind, kind.namespaced)
+
+
+def _sized(*minimums: int) -> Obj:
+    """The sample gang with these minimums, and spare pods in each role."""
+    podgang = sample_podgang()
+    for group, minimum in zip(podgang["spec"]["podgroups"], minimums, strict=True):
+        pods = [{"namespace": "ml", "name": f"{group['name']}-{i}"} for i in range(300)]
+        group.update(minReplicas=minimum, podReferences=pods)
+    return podgang
+
+
+def _samples() -> Iterator[Obj]:
+    yield from map(sample_podgang, asks.REQUIREMENTS)
+    yield sample_podgang(*asks.REQUIREMENTS)
+    yield _sized(0, 3)
+    yield _sized(0, 0)
+    # Written by hand: the longest names, with dots, and no pod shapes.
+    roles = [{"name": f"{'Role.' * 20}{i}", "minReplicas": 1, "podReferences": []} for i in (1, 2)]
+    yield {
+        "metadata": {"name": "a." * 126 + "z", "namespace": "n" * 63},
+        "spec": {"podgroups": roles},
+    }
+
+
+def _output(result: Translation) -> Obj:
+    marks = {role: marks.published() for role, marks in result.marks.items()}
+    return {"objects": [obj for _, obj in result.objects], "marks": marks}
+
+
+def _numbers(result: Translation) -> set[int]:
+    """Those that stand alone anywhere in the output, be it in JSON inside an annotation."""
+    text = orjson.dumps(_output(result)).decode()
+    return {int(number) for number in re.findall(r"(?<![-\w])\d+(?![-\w])", text)}
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    return (leaf for _, leaf in _leaves_at(value, ""))
+
+
+def _leaves_at(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """Every scalar, with its JSON pointer."""
+    if isinstance(value, dict | list):
+        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves_at(item, f"{path}/{str(step).replace('~', '~0').replace('/', '~1')}")
+    else:
+        yield path, value
