@@ -4,6 +4,7 @@ from pathlib import Path
 
 from grove_backends.api.crds import all_crds
 from grove_backends.cli.output import to_yaml
+from tools.api_reference import api_reference
 from tools.chart_permissions import chart_permissions
 
 ROOT = Path(__file__).parent.parent
@@ -15,7 +16,8 @@ def generated_files() -> dict[str, str]:
     crds = {f"crds/{crd['metadata']['name']}.yaml": crd for crd in all_crds()}
     chart = {**crds, "files/permissions.yaml": chart_permissions()}
     files = crds | {f"charts/grove-backends/{name}": data for name, data in chart.items()}
-    return {name: f"# {NOTICE}\n{to_yaml(data)}" for name, data in files.items()}
+    texts = {name: f"# {NOTICE}\n{to_yaml(data)}" for name, data in files.items()}
+    return texts | {"docs/api.md": f"<!-- {NOTICE} -->\n\n{api_reference()}"}
 
 
 if __name__ == "__main__":
