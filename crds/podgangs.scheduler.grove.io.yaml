@@ -311,6 +311,11 @@ spec:
                         spare:
                           type: boolean
                           description: Whether it holds a pod beyond the minimum.
+                  nextCohort:
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                    description: The id of the next cohort.
               restarts:
                 maximum: 2147483647
                 minimum: 0

@@ -79,6 +79,7 @@ class Epoch(Model):
     cohorts: list[Cohort] = Field(
         [], description="The scheduler groups: pods that start together. Usually there is one."
     )
+    next_cohort: Count | None = Field(None, description="The id of the next cohort.")
 
 
 class Retry(Model):

@@ -1,0 +1,156 @@
+"""Ties the cache, the work queue and the reconcilers together."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from grove_backends.api.types import Obj
+from grove_backends.backends.cluster import Cluster
+from grove_backends.backends.registry import Registry
+from grove_backends.kube.client import ApiError, Client, WriteFenced
+from grove_backends.kube.queue import WorkQueue
+from grove_backends.operator.cache import Cache
+from grove_backends.operator.events import announce
+from grove_backends.operator.keys import Key, lane, own_key
+from grove_backends.operator.metrics import Metrics
+from grove_backends.operator.reconcilers import Reconcilers
+from grove_backends.operator.writer import Pass, Refusals
+from grove_backends.plan import kinds
+from grove_backends.plan.accepted import read_revision
+from grove_backends.plan.foreign import is_foreign
+from grove_backends.plan.meta import status_of
+from grove_backends.plan.revisions import own_revisions
+from grove_backends.plan.settings import Settings
+from grove_backends.plan.world import World
+from grove_backends.plan.writes import Event
+
+log = logging.getLogger(__name__)
+
+
+class Controller:
+    def __init__(
+        self,
+        client: Client,
+        registry: Registry,
+        settings: Settings,
+        *,
+        namespaces: Sequence[str] = (),
+        workers: int = 16,
+        metrics: Metrics,
+    ) -> None:
+        self.synced = asyncio.Event()
+        self._client, self._workers, self._metrics = client, workers, metrics
+        self._queue: WorkQueue[Key] = WorkQueue(lane)
+        self._cache = Cache(client, registry, tuple(namespaces), self._notify, self._facts_changed)
+        world = World(registry, Cluster(), settings, self._cache.node_labels)
+        self._reconcilers = Reconcilers(client, self._cache, self._queue, world)
+        self._refusals: dict[Key, Refusals] = {}
+        self._reconciling = False
+
+    async def watch(self) -> None:
+        await self._cache.run(self.synced)
+
+    async def reconcile(self) -> None:
+        self._reconciling = True
+        self._queue_everything()
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for _ in range(self._workers):
+                    tasks.create_task(self._work())
+        finally:
+            self._reconciling = False
+
+    @property
+    def healthy(self) -> bool:
+        return self._cache.healthy
+
+    @property
+    def cluster(self) -> Cluster:
+        return self._cache.facts.cluster
+
+    @property
+    def queue_depth(self) -> int:
+        return len(self._queue)
+
+    def bindings(self) -> list[Obj]:
+        return list(self._cache.bindings.values())
+
+    def accepted_manifest(self, namespace: str, name: str) -> Obj | None:
+        if (owner := self._cache.sets.get(namespace, name)) is None:
+            return None
+        stored = self._cache.objects(Key("set", namespace, name)).get(kinds.REVISION, {})
+        revisions = own_revisions(owner, stored.values())
+        return read_revision(revisions[-1], owner).manifest if revisions else None
+
+    def gang_counts(self) -> Mapping[tuple[str, str], int]:
+        statuses = map(status_of, self._cache.gangs().values())
+        return Counter(
+            (s["backend"], s["phase"]) for s in statuses if {"backend", "phase"} <= s.keys()
+        )
+
+    def _notify(self, key: Key, pressing: bool) -> None:
+        if not self._reconciling:
+            return  # a standby's queue would only grow
+        # A pass costs in proportion to the replica's pods, so larger ones gather more news first.
+        pods = 0 if pressing else len(self._cache.pods.indexed(key))
+        self._queue.add(key, delay=0 if pressing else min(0.02 + pods / 5000, 1.0))
+
+    def _facts_changed(self, cluster: Cluster) -> None:
+        before = self._reconcilers.world
+        self._reconcilers.world = World(
+            before.registry, cluster, before.settings, before.node_labels
+        )
+        if self._reconciling:
+            self._queue_everything(low=True)
+
+    def _queue_everything(self, *, low: bool = False) -> None:
+        for owner in self._cache.sets.values():
+            self._queue.add(own_key("set", owner), low=low)
+            self._reconcilers.queue_replicas(own_key("set", owner), low=low)
+        for gang in filter(is_foreign, self._cache.gangs().values()):
+            self._queue.add(own_key("podgang", gang), low=low)
+        for binding in self._cache.bindings.values():
+            self._queue.add(own_key("binding", binding))
+
+    async def _work(self) -> None:
+        while True:
+            key = await self._queue.get()
+            started = time.monotonic()
+            try:
+                succeeded = await self._reconcile(key)
+            finally:
+                self._queue.done(key)
+            self._metrics.reconciled(key.kind, time.monotonic() - started, not succeeded)
+            if succeeded:
+                self._queue.succeeded(key)
+            else:
+                self._queue.retry(key)
+            await asyncio.sleep(0)  # a pass with nothing to write never yields by itself
+
+    async def _reconcile(self, key: Key) -> bool:
+        async def tell(event: Event) -> None:
+            if owner := self._cache.sets.get(key.namespace, key.name):
+                await announce(self._client, self._metrics, owner, event)
+
+        run = Pass(self._client, self._cache, key, self._refusals.pop(key, {}), tell)
+        try:
+            plan = await self._reconcilers.reconcile(key, run)
+        except WriteFenced:
+            return False
+        except ApiError as error:
+            log.warning("cannot reconcile %s %s/%s: %s", *key[:3], error)
+            return False
+        except Exception:
+            log.exception("failed to reconcile %s %s/%s", *key[:3])
+            return False
+        if plan is None:
+            return True
+        if run.refusals:
+            self._refusals[key] = run.refusals
+        if plan.wake_at is not None:
+            self._queue.add(key, delay=max(plan.wake_at - time.time(), 0.01))
+        if run.unfinished:
+            self._queue.add(key, delay=0.05)
+        return not run.failed

@@ -1,0 +1,48 @@
+"""Records what happened to a set as Kubernetes Events and in the metrics."""
+
+import logging
+import time
+
+from grove_backends.api.types import Obj
+from grove_backends.kube.client import ApiError, Client
+from grove_backends.kube.resources import EVENTS
+from grove_backends.operator.metrics import Metrics
+from grove_backends.plan.clock import stamp
+from grove_backends.plan.writes import Event
+
+log = logging.getLogger(__name__)
+
+_LONGEST_MESSAGE = 1000
+
+
+async def announce(client: Client, metrics: Metrics, subject: Obj, event: Event) -> None:
+    if event.reason == "GangScheduled":
+        metrics.gang_scheduled(event.backends[0], event.seconds)
+    elif event.reason == "GangTerminated":
+        metrics.gang_terminated(*event.backends)
+    elif event.reason == "GangMoving":
+        metrics.gang_switched(*event.backends)
+    if not event.message:
+        return
+    meta, now = subject["metadata"], stamp(time.time())
+    # The message may quote a user's spec, so it stays out of the log.
+    log.info(event.reason, extra={"namespace": meta.get("namespace"), "set": meta["name"]})
+    body = {
+        "metadata": {"name": f"{meta['name']}.{time.time_ns():x}", "namespace": meta["namespace"]},
+        "involvedObject": {
+            "apiVersion": subject["apiVersion"],
+            "kind": subject["kind"],
+            **{field: meta[field] for field in ("namespace", "name", "uid")},
+        },
+        "reason": event.reason,
+        "message": event.message[:_LONGEST_MESSAGE],
+        "type": "Warning" if event.warning else "Normal",
+        "source": {"component": "grove-backends"},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }
+    try:
+        await client.create(EVENTS, body)
+    except ApiError as error:
+        log.warning("cannot record the event %s: %s", event.reason, error)

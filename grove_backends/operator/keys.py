@@ -1,0 +1,49 @@
+"""What the work queue holds, and which key an object belongs to."""
+
+from typing import Literal, NamedTuple
+
+from grove_backends.api import labels
+from grove_backends.api.types import Obj
+from grove_backends.plan.meta import labels_of, number
+from grove_backends.plan.observed import Pod
+
+
+class Key(NamedTuple):
+    kind: Literal["set", "replica", "podgang", "binding"]
+    namespace: str
+    name: str
+    replica: int = -1
+
+    @property
+    def set(self) -> "Key":
+        return Key("set", self.namespace, self.name)
+
+    def of_replica(self, index: int) -> "Key":
+        return Key("replica", self.namespace, self.name, index)
+
+
+def lane(key: Key) -> tuple[str, ...]:
+    """Sets take turns, so a large one does not delay a small one."""
+    return key[:3]
+
+
+def own_key(kind: Literal["set", "podgang", "binding"], obj: Obj) -> Key:
+    return Key(kind, obj["metadata"].get("namespace", ""), obj["metadata"]["name"])
+
+
+def filed_under(obj: Obj) -> Key | None:
+    """The replica, set or hand-written PodGang that an object's labels place it in."""
+    tags, namespace = labels_of(obj), obj["metadata"].get("namespace", "")
+    if tags.get(labels.MANAGED_BY) != labels.MANAGER:
+        return None
+    if name := tags.get(labels.PART_OF):
+        index = number(tags.get(labels.REPLICA_INDEX))
+        return (
+            Key("set", namespace, name) if index is None else Key("replica", namespace, name, index)
+        )
+    gang = tags.get(labels.PODGANG)
+    return Key("podgang", namespace, gang) if gang else None
+
+
+def pod_key(pod: Pod) -> Key | None:
+    return None if pod.replica is None else Key("replica", pod.namespace, pod.set_name, pod.replica)

@@ -1,0 +1,214 @@
+"""One pass for each kind of key: gather what the planner needs, and act on what it says."""
+
+import time
+from dataclasses import dataclass, field
+from itertools import chain
+
+from grove_backends.api import labels
+from grove_backends.api.types import Obj
+from grove_backends.backends.cluster import Kind
+from grove_backends.kube.client import ApiError, Client
+from grove_backends.kube.queue import WorkQueue
+from grove_backends.kube.resources import PODS
+from grove_backends.operator.cache import Cache, named_pods
+from grove_backends.operator.facts import resource
+from grove_backends.operator.keys import Key, filed_under
+from grove_backends.operator.writer import Pass
+from grove_backends.plan import kinds
+from grove_backends.plan.acceptance import References
+from grove_backends.plan.accepted import Accepted
+from grove_backends.plan.bindings import plan_binding
+from grove_backends.plan.foreign import is_foreign, plan_foreign_gang
+from grove_backends.plan.meta import annotations_of, is_deleted
+from grove_backends.plan.observed import Observed
+from grove_backends.plan.replica import plan_replica
+from grove_backends.plan.set import SetMemory, plan_set
+from grove_backends.plan.world import World
+from grove_backends.plan.writes import Plan
+
+# ResourceClaimTemplates are not watched, so a missing one is looked for again.
+_CLAIM_TEMPLATE_RECHECK = 3.0
+
+
+@dataclass
+class _Set:
+    memory: SetMemory
+    claim_templates: dict[tuple[str, str], Obj] = field(default_factory=dict)
+    trigger: str | None = None
+    # When each replica's put-off status writes fall due.
+    report_at: dict[int, float] = field(default_factory=dict)
+    # Replicas that wait for the set's pass to catch up with an edit.
+    parked: set[int] = field(default_factory=set)
+
+
+class Reconcilers:
+    def __init__(self, client: Client, cache: Cache, queue: WorkQueue[Key], world: World) -> None:
+        self._client, self._cache, self._queue = client, cache, queue
+        self.world = world
+        self._sets: dict[Key, _Set] = {}
+
+    async def reconcile(self, key: Key, run: Pass) -> Plan | None:
+        passes = {
+            "replica": self._replica,
+            "set": self._set,
+            "podgang": self._foreign_gang,
+            "binding": self._binding,
+        }
+        return await passes[key.kind](key, run)
+
+    def queue_replicas(self, key: Key, *, low: bool = False) -> None:
+        """All that the set has or should have."""
+        tracked = self._sets.get(key)
+        running = tracked.memory.running if tracked else None
+        for index in range(running.replicas if running else 0):
+            self._queue.add(key.of_replica(index), low=low)
+        for gang in self._cache.children(kinds.GANG, key).values():
+            if found := filed_under(gang):
+                self._queue.add(found, low=low)
+
+    def _owner(self, key: Key) -> tuple[Obj, _Set] | None:
+        owner = self._cache.sets.get(key.namespace, key.name)
+        if owner is None or is_deleted(owner):
+            self._sets.pop(key.set, None)
+            return None
+        tracked, uid = self._sets.get(key.set), owner["metadata"]["uid"]
+        if tracked is None or tracked.memory.uid != uid:
+            tracked = self._sets[key.set] = _Set(SetMemory(uid))
+        return owner, tracked
+
+    async def _set(self, key: Key, run: Pass) -> Plan | None:
+        def planner() -> Plan | None:
+            if (found := self._owner(key)) is None:
+                return None
+            owner, tracked = found
+            memory, cache = tracked.memory, self._cache
+            before = memory.running
+            children = chain(
+                *(cache.children(k, key).values() for k in (kinds.CLIQUE, kinds.GROUP))
+            )
+            bindings = {b["metadata"]["name"]: b for b in cache.bindings.values()}
+            references = References(bindings, dict(tracked.claim_templates))
+            observed = Observed(owner, cache.objects(key), refusals=run.refusals)
+            plan = plan_set(memory, observed, children, self.world, references, time.time())
+            self._queue_affected(key, owner, tracked, before)
+            return plan
+
+        plan = await run.run(planner)
+        tracked = self._sets.get(key)
+        if plan and tracked and (decision := tracked.memory.decision) and decision.claim_templates:
+            if await self._read_claim_templates(decision.claim_templates, tracked):
+                self._queue.add(key)
+            plan.reached(plan.now + _CLAIM_TEMPLATE_RECHECK)
+        return plan
+
+    def _queue_affected(self, key: Key, owner: Obj, tracked: _Set, before: Accepted | None) -> None:
+        memory, trigger = tracked.memory, annotations_of(owner).get(labels.RECONCILE_TRIGGER)
+        running = memory.running
+        indices = {*tracked.parked, *(i for i in memory.turns if memory.has_turn(owner, i))}
+        if running and before and running is not before and running.data == before.data:
+            indices.update(range(*sorted((before.replicas, running.replicas))))
+        elif running is not before or trigger != tracked.trigger:
+            self.queue_replicas(key)
+        tracked.trigger = trigger
+        tracked.parked.clear()
+        for index in sorted(indices):
+            self._queue.add(key.of_replica(index))
+
+    async def _read_claim_templates(self, wanted: set[tuple[str, str]], tracked: _Set) -> bool:
+        """Returns whether any has appeared or changed."""
+        found = {}
+        for place in wanted:
+            try:
+                if template := await self._client.get(resource(kinds.CLAIM_TEMPLATE), *place):
+                    found[place] = template
+            except ApiError as error:
+                if error.status != 403:
+                    raise
+        changed, tracked.claim_templates = found != tracked.claim_templates, found
+        return changed
+
+    async def _replica(self, key: Key, run: Pass) -> Plan | None:
+        index, cache = key.replica, self._cache
+
+        def planner() -> Plan | None:
+            if (found := self._owner(key)) is None:
+                return None
+            owner, tracked = found
+            memory = tracked.memory
+            if not memory.is_current(owner) or memory.running is None:
+                tracked.parked.add(index)
+                return None
+            objects = cache.objects(key)
+            own = sum(map(named_pods, objects.get(kinds.GANG, {}).values()))
+            elsewhere = cache.named_pods[key.set] - own
+            observed = Observed(owner, objects, cache.pods.indexed(key), run.refusals, elsewhere)
+            has_turn = memory.has_turn(owner, index)
+            plan, summary = plan_replica(
+                memory.running, index, observed, self.world, time.time(), has_turn=has_turn
+            )
+            if summary and summary != memory.summaries.get(index):
+                memory.summaries[index] = summary
+                self._queue.add(key.set, delay=_summing_delay(memory.running.replicas, has_turn))
+            return plan
+
+        plan = await run.run(planner, lambda: self._may_report(key))
+        if tracked := self._sets.get(key.set):
+            if plan and run.pending:
+                self._queue.add(key, delay=max(0, tracked.report_at[index] - time.time()), low=True)
+            else:
+                tracked.report_at.pop(index, None)
+        return plan
+
+    def _may_report(self, key: Key) -> bool:
+        """A replica on its way passes through states that nobody needs a write for."""
+        tracked, now = self._sets[key.set], time.time()
+        summary, running = tracked.memory.summaries.get(key.replica), tracked.memory.running
+        if summary is None or running is None or summary.complete:
+            return True
+        delay = _report_delay(running.replicas)
+        return now >= tracked.report_at.setdefault(key.replica, now + delay)
+
+    async def _foreign_gang(self, key: Key, run: Pass) -> Plan | None:
+        pods: list[Obj] | None = None
+        gangs = self._cache.gangs()
+
+        def planner() -> Plan | None:
+            gang = gangs.get(key.namespace, key.name)
+            if gang is None or is_deleted(gang) or not is_foreign(gang):
+                return None
+            objects = self._cache.objects(key)
+            return plan_foreign_gang(gang, objects, pods, run.refusals, self.world, time.time())
+
+        plan = await run.run(planner)
+        if plan and plan.wake_at and (gang := gangs.get(key.namespace, key.name)):
+            groups = gang["spec"]["podgroups"]
+            names = [ref["name"] for group in groups for ref in group.get("podReferences", ())]
+            pods = [
+                pod
+                for name in names
+                if name and (pod := await self._client.get(PODS, key.namespace, name))
+            ]
+            plan = await run.run(planner)
+        return plan
+
+    async def _binding(self, key: Key, run: Pass) -> Plan | None:
+        def find(kind: Kind, name: str) -> Obj | None:
+            informer = self._cache.informer(kind)
+            return informer.get("", name) if informer else None
+
+        def planner() -> Plan | None:
+            binding = self._cache.bindings.get("", key.name)
+            if binding is None or is_deleted(binding):
+                return None
+            return plan_binding(binding, find, self.world, time.time())
+
+        return await run.run(planner)
+
+
+def _report_delay(replicas: int) -> float:
+    """Larger sets take longer to start, so their replicas' passing states last longer."""
+    return min(1 + replicas / 40, 60.0)
+
+
+def _summing_delay(replicas: int, has_turn: bool) -> float:
+    return min(0.05 + replicas / (5000 if has_turn else 500), 2.0)

@@ -1,0 +1,71 @@
+"""Stores a set's accepted spec, and says in conditions what became of the one it was given."""
+
+from collections.abc import Iterable, Mapping
+
+from grove_backends.api import labels
+from grove_backends.api.admission import check_topology
+from grove_backends.api.types import Obj
+from grove_backends.plan import kinds
+from grove_backends.plan.acceptance import Decision, binding_levels
+from grove_backends.plan.accepted import Accepted, revision_for
+from grove_backends.plan.gang_status import Verdict
+from grove_backends.plan.meta import annotations_of, owns
+from grove_backends.plan.set_status import TOPOLOGY
+from grove_backends.plan.writes import Plan, witness
+
+MANAGED_BY_GROVE: Verdict = (
+    False,
+    "ManagedByGrove",
+    "Grove's operator made this set's children, so they are left alone; "
+    "see docs/differences-from-grove.md for how to migrate",
+)
+
+
+def own_revisions(owner: Obj, revisions: Iterable[Obj]) -> list[Obj]:
+    """Oldest first."""
+    return sorted((r for r in revisions if owns(owner, r)), key=lambda r: r["revision"])
+
+
+def made_by_grove(owner: Obj, children: Iterable[Obj]) -> bool:
+    return any(
+        owns(owner, c) and labels.TEMPLATE_REPLICAS not in annotations_of(c) for c in children
+    )
+
+
+def plan_revision(plan: Plan, owner: Obj, accepted: Accepted, revisions: list[Obj]) -> bool:
+    """Returns whether the newest revision holds `accepted`: only then may replicas follow it."""
+    by_set = [witness(kinds.SET, owner)]
+    newest = revisions[-1] if revisions else None
+    if newest is None or newest["data"] != accepted.data:
+        number = newest["revision"] + 1 if newest else 1
+        plan.create(kinds.REVISION, revision_for(accepted, owner, number), by_set)
+        return False
+    for older in revisions[:-1]:
+        plan.delete(kinds.REVISION, older)
+    count = {labels.ACCEPTED_REPLICAS: str(accepted.replicas)}
+    if count.items() <= annotations_of(newest).items():
+        return True
+    plan.patch(kinds.REVISION, newest, {"metadata": {"annotations": count}}, by_set)
+    return False
+
+
+def spec_verdicts(
+    decision: Decision, running: Accepted | None, bindings: Mapping[str, Obj]
+) -> dict[str, Verdict]:
+    verdicts: dict[str, Verdict] = {"Accepted": (True, "Accepted", "")}
+    if decision.problems:
+        message = "\n".join(map(str, decision.problems))
+        verdicts["Accepted"] = (False, "InvalidSpec", message)
+        if decision.unknown_scheduler:
+            verdicts["Translated"] = (False, "UnknownBackend", message)
+    if running and (name := running.topology_name):
+        if name not in bindings:
+            message = f"ClusterTopologyBinding {name} is gone; its last levels stay in force"
+            verdicts[TOPOLOGY] = (None, "ClusterTopologyNotFound", message)
+        elif problems := check_topology(running.spec, binding_levels(bindings[name]), name):
+            verdicts[TOPOLOGY] = (True, "ClusterTopologyLevelsUnavailable", str(problems[0]))
+        else:
+            verdicts[TOPOLOGY] = (False, "AllClusterTopologyLevelsAvailable", "")
+    elif decision.binding_missing:
+        verdicts[TOPOLOGY] = (None, "ClusterTopologyNotFound", "")
+    return verdicts

@@ -1,0 +1,107 @@
+"""Plans a set as a whole: its accepted spec, whose turn it is, and its status."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from grove_backends.api.types import Obj
+from grove_backends.plan import kinds
+from grove_backends.plan.acceptance import Decision, References, decide
+from grove_backends.plan.accepted import Accepted, read_revision
+from grove_backends.plan.claims import plan_set_claims
+from grove_backends.plan.meta import annotations_of, labels_of
+from grove_backends.plan.observed import Observed
+from grove_backends.plan.revisions import (
+    MANAGED_BY_GROVE,
+    made_by_grove,
+    own_revisions,
+    plan_revision,
+    spec_verdicts,
+)
+from grove_backends.plan.set_status import plan_set_status
+from grove_backends.plan.summary import Summary
+from grove_backends.plan.turns import next_turns, stored_turns
+from grove_backends.plan.world import World
+from grove_backends.plan.writes import Plan
+
+
+@dataclass
+class SetMemory:
+    """What passes over one set share. All of it can be worked out again from the cluster."""
+
+    uid: str
+    # The spec that replicas follow, and the version of the set that this was concluded from.
+    running: Accepted | None = None
+    seen: object = None
+    summaries: dict[int, Summary] = field(default_factory=dict)
+    turns: list[int] = field(default_factory=list)
+    decision: Decision | None = None
+    _decided_on: object = None
+
+    def is_current(self, owner: Obj) -> bool:
+        return self.seen == _request(owner)
+
+    def has_turn(self, owner: Obj, index: int) -> bool:
+        """A turn begins once it is stored, and ends as soon as its end is planned."""
+        return index in self.turns and index in stored_turns(owner)
+
+    def decide(
+        self, owner: Obj, previous: Accepted | None, world: World, references: References
+    ) -> Decision:
+        grounds = (
+            _request(owner),
+            previous and previous.data,
+            {name: binding["spec"] for name, binding in references.bindings.items()},
+            references.claim_templates,
+        )
+        if self.decision is None or grounds != self._decided_on:
+            self.decision, self._decided_on = decide(owner, previous, world, references), grounds
+        return self.decision
+
+    def follow(self, accepted: Accepted | None) -> None:
+        before = self.running
+        if before and accepted and before.data == accepted.data:
+            if before.replicas == accepted.replicas:
+                return
+            self.summaries = {i: s for i, s in self.summaries.items() if i < accepted.replicas}
+        else:
+            self.summaries = {}
+        self.running = accepted
+
+
+def plan_set(
+    memory: SetMemory,
+    observed: Observed,
+    children: Iterable[Obj],
+    world: World,
+    references: References,
+    now: float,
+) -> Plan:
+    """`observed` holds the objects of no one replica, `children` all cliques and groups."""
+    plan, owner = Plan(now), observed.owner
+    revisions = own_revisions(owner, observed.of(kinds.REVISION).values())
+    memory.seen = _request(owner)
+    if revisions:
+        memory.follow(read_revision(revisions[-1], owner, memory.running))
+    elif memory.running is None and made_by_grove(owner, children):
+        plan_set_status(plan, owner, None, {"Accepted": MANAGED_BY_GROVE}, {}, [])
+        return plan
+    decision = memory.decide(owner, memory.running, world, references)
+    verdicts = spec_verdicts(decision, memory.running, references.bindings)
+    wanted = decision.accepted or memory.running
+    if wanted and not plan_revision(plan, owner, wanted, revisions):
+        refusal = next(
+            (w for (kind, _), w in observed.refusals.items() if kind == kinds.REVISION.kind), None
+        )
+        if refusal is None:
+            return plan
+        verdicts["Accepted"] = (False, refusal.reason, f"{refusal.message}: {refusal.detail}")
+    if running := memory.running:
+        memory.turns = next_turns(running, stored_turns(owner), memory.summaries)
+        if world.cluster.version(kinds.CLAIM):
+            plan_set_claims(plan, running, owner, observed.of(kinds.CLAIM))
+    plan_set_status(plan, owner, running, verdicts, memory.summaries, memory.turns)
+    return plan
+
+
+def _request(owner: Obj) -> object:
+    return owner["metadata"]["generation"], labels_of(owner), annotations_of(owner)

@@ -1,0 +1,36 @@
+"""Which replicas of a set may take serving pods down, for a rollout or a move."""
+
+from collections.abc import Mapping, Sequence
+
+from grove_backends.api.types import Obj
+from grove_backends.plan.accepted import Accepted
+from grove_backends.plan.meta import status_of
+from grove_backends.plan.summary import Summary
+
+
+def stored_turns(owner: Obj) -> list[int]:
+    entries = status_of(owner).get("updateProgress", {}).get("currentlyUpdating", ())
+    return [entry["replicaIndex"] for entry in entries]
+
+
+def next_turns(
+    accepted: Accepted, turns: Sequence[int], summaries: Mapping[int, Summary]
+) -> list[int]:
+    turns = [index for index in turns if index < accepted.replicas]
+    if len(summaries) < accepted.replicas:
+        return turns
+    turns = [index for index in turns if _keeps_turn(accepted, summaries[index])]
+    budget = accepted.spec.update_strategy.max_unavailable
+    # A replica that is down for reasons of its own uses up the budget all the same.
+    down = {*turns, *(index for index, summary in summaries.items() if not summary.available)}
+    waiting = [i for i, summary in summaries.items() if summary.wants_turn and i not in turns]
+    for index in sorted(waiting, key=lambda i: (summaries[i].scheduled, summaries[i].available, i)):
+        if len(turns) >= budget or (index not in down and len(down) >= budget):
+            break
+        turns.append(index)
+        down.add(index)
+    return turns
+
+
+def _keeps_turn(accepted: Accepted, summary: Summary) -> bool:
+    return summary.wants_turn or summary.busy or (accepted.rolling and not summary.available)

@@ -1,0 +1,167 @@
+"""What a plan is made of.
+
+A plan holds only writes that are safe now, in any order. Order comes from planning again
+once they are done: a step whose precondition is not yet observed is simply not planned.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from grove_backends.api.types import Obj
+from grove_backends.backends.cluster import Kind
+from grove_backends.plan.diff import exact_patch, object_patch
+from grove_backends.plan.kinds import POD
+from grove_backends.plan.meta import is_deleted, owns, status_of
+from grove_backends.plan.observed import Pod
+
+
+class Event(NamedTuple):
+    """Recorded on the set once the write that carries it has succeeded, if it has a message."""
+
+    reason: str
+    message: str
+    warning: bool = False
+    # For metrics: the backend concerned and, for a move, the one it goes to.
+    backends: tuple[str, ...] = ()
+    seconds: float = 0.0
+
+
+class Witness(NamedTuple):
+    """An object that a write rests on. The write is dropped if the server has a newer one."""
+
+    kind: Kind
+    name: str
+    version: str
+
+
+def witness(kind: Kind, obj: Obj) -> Witness:
+    return Witness(kind, obj["metadata"]["name"], obj["metadata"]["resourceVersion"])
+
+
+@dataclass(slots=True)
+class Write:
+    verb: Literal["create", "patch", "status", "delete"]
+    kind: Kind
+    namespace: str
+    name: str
+    # The object to create, a merge patch, or a deletion's preconditions.
+    body: Obj
+    witnesses: tuple[Witness, ...] = ()
+    events: tuple[Event, ...] = ()
+    # A status write that records a decision, and so cannot be put off.
+    urgent: bool = False
+
+    @property
+    def target(self) -> tuple[str, str]:
+        return self.kind.kind, self.name
+
+
+@dataclass
+class Plan:
+    now: float
+    writes: list[Write] = field(default_factory=list)
+    # When to plan again even if nothing changes.
+    wake_at: float | None = None
+
+    def reached(self, deadline: float) -> bool:
+        if self.now < deadline and (self.wake_at is None or deadline < self.wake_at):
+            self.wake_at = deadline
+        return self.now >= deadline
+
+    def create(
+        self,
+        kind: Kind,
+        body: Obj,
+        witnesses: Iterable[Witness] = (),
+        events: Iterable[Event] = (),
+    ) -> None:
+        namespace, name = body["metadata"].get("namespace", ""), body["metadata"]["name"]
+        self.writes.append(
+            Write("create", kind, namespace, name, body, tuple(witnesses), tuple(events))
+        )
+
+    def patch(
+        self,
+        kind: Kind,
+        live: Obj,
+        patch: Obj,
+        witnesses: Iterable[Witness] = (),
+        events: Iterable[Event] = (),
+    ) -> None:
+        self.writes.append(_guarded("patch", kind, live, patch, witnesses, events))
+
+    def ensure(
+        self,
+        kind: Kind,
+        desired: Obj,
+        live: Obj | None,
+        owner: tuple[Kind, Obj],
+        *,
+        exact_spec: bool = False,
+    ) -> bool:
+        """Creates or repairs an object. Returns whether it is already as desired."""
+        if live is not None and is_deleted(live):
+            return False
+        if live is None or not owns(owner[1], live):
+            # Creating over someone else's name fails, which is how a conflict gets reported.
+            self.create(kind, desired, [witness(*owner)])
+            return False
+        patch = object_patch(desired, live, exact_spec=exact_spec)
+        if patch:
+            self.patch(kind, live, patch)
+        return not patch
+
+    def delete(self, kind: Kind, live: Obj, witnesses: Iterable[Witness] = ()) -> None:
+        meta = live["metadata"]
+        if not is_deleted(live):
+            namespace, preconditions = meta.get("namespace", ""), {"uid": meta["uid"]}
+            self.writes.append(
+                Write("delete", kind, namespace, meta["name"], preconditions, tuple(witnesses))
+            )
+
+    def delete_pod(
+        self,
+        pod: Pod,
+        witnesses: Iterable[Witness] = (),
+        events: Iterable[Event] = (),
+        *,
+        if_unchanged: bool = False,
+    ) -> None:
+        """`if_unchanged` spares a pod that was chosen for its state and has since left it."""
+        body = {"uid": pod.uid, **({"resourceVersion": pod.version} if if_unchanged else {})}
+        self.writes.append(
+            Write("delete", POD, pod.namespace, pod.name, body, tuple(witnesses), tuple(events))
+        )
+
+    def status(
+        self,
+        kind: Kind,
+        live: Obj,
+        status: Obj,
+        events: Iterable[Event] = (),
+        *,
+        urgent: bool = False,
+    ) -> None:
+        if patch := exact_patch(status, status_of(live)):
+            write = _guarded("status", kind, live, {"status": patch}, (), events)
+            write.urgent = urgent
+            self.writes.append(write)
+
+
+def _guarded(
+    verb: Literal["patch", "status"],
+    kind: Kind,
+    live: Obj,
+    patch: Obj,
+    witnesses: Iterable[Witness],
+    events: Iterable[Event],
+) -> Write:
+    meta = live["metadata"]
+    body = {
+        **patch,
+        "metadata": {**patch.get("metadata", {}), "resourceVersion": meta["resourceVersion"]},
+    }
+    return Write(
+        verb, kind, meta.get("namespace", ""), meta["name"], body, tuple(witnesses), tuple(events)
+    )
