@@ -74,7 +74,7 @@ def review(manifest: Obj, previous: Obj | None = None) -> Review:
         return Review(problems + too_many, [], None)
     old = _open(previous, SetSpec)[0] if previous else None
     spec = _resolve(written, old)
-    warnings = [*startup.warn(spec), *pods.warn(spec)]
+    warnings = [*scaling.warn(written), *startup.warn(spec), *pods.warn(spec)]
 
     found = _first(_check_set(manifest, written, spec))
     if previous and old:

@@ -247,7 +247,7 @@ def _read_yaml(text: str, builder: _Builder) -> None:
         raise DocumentError(line, cause, "remove it, and check that this is a text file")
     try:
         for event in yaml.parse(text, _LOADER):
-            line = event.start_mark.line + 1
+            line = event.start_mark.line + 1 if event.start_mark else 1
             if isinstance(event, yaml.ScalarEvent):
                 builder.add(_Value(_scalar(event, line), line, size=len(event.value)), event.anchor)
             elif isinstance(event, yaml.CollectionStartEvent):

@@ -264,6 +264,10 @@ def test_fields_with_no_effect_are_warned_of():
     assert [w.field for w in result.warnings] == [f"{C}.spec.startsAfter", f"{POD}.hostname"]
 
 
+def test_absent_replicas_are_warned_of():
+    assert [w.field for w in review(workload(replicas=None)).warnings] == ["spec.replicas"]
+
+
 def test_groves_samples_are_admitted(upstream):
     files = sorted((upstream / "grove-samples").glob("*.yaml"))
     assert files

@@ -70,11 +70,11 @@ def _highest(replicas: int) -> int:
 
 def _children(name: str, spec: SetSpec) -> Iterator[_Child]:
     whole = tuple(name.split("-"))
-    replica = (*whole, _highest(spec.replicas))
+    replica: _Parts = (*whole, _highest(spec.replicas))
     yield from _claims(paths.TEMPLATE, spec.template.resource_sharing, whole, spec.replicas)
     parents: dict[str, _Parts] = {}
     for path, group in paths.groups(spec):
-        own = (*replica, *group.name.split("-"))
+        own: _Parts = (*replica, *group.name.split("-"))
         size = largest(group.replicas, group.scale_config)
         parents |= dict.fromkeys(group.clique_names, (*own, _highest(size)))
         yield from _claims(path, group.resource_sharing, own, size)

@@ -10,12 +10,12 @@ from grove_backends.api.rules import paths
 
 def check_written_minimums(written: SetSpec) -> Iterator[Problem]:
     """Before defaults, because a minimum that was left out may outlive a larger `replicas`."""
-    sizes = [(f"{path}.spec", clique.spec, "pods") for path, clique in paths.cliques(written)]
-    for path, size, unit in [
-        *sizes,
-        *((p, group, "replicas") for p, group in paths.groups(written)),
-    ]:
-        need, have = size.min_available, size.replicas
+    sizes = [
+        (f"{p}.spec", c.spec.min_available, c.spec.replicas, "pods")
+        for p, c in paths.cliques(written)
+    ]
+    sizes += [(p, g.min_available, g.replicas, "replicas") for p, g in paths.groups(written)]
+    for path, need, have, unit in sizes:
         if need == 0:
             remedy = "use 1 or more; to run nothing, set replicas to 0"
             yield Problem(f"{path}.minAvailable", "a minimum of 0 is not allowed", remedy)
@@ -42,6 +42,11 @@ def check(spec: SetSpec) -> Iterator[Problem]:
             # Grove lets a group start above its maximum, and such manifests work.
             start = group.replicas if config.min_replicas is None else 0
             yield from _check_autoscaler(f"{path}.scaleConfig", config, group.min_available, start)
+
+
+def warn(written: SetSpec) -> Iterator[Problem]:
+    if "replicas" not in written.model_fields_set:
+        yield Problem("spec.replicas", "it is absent, which means 0, so nothing runs", "set it")
 
 
 def _check_autoscaler(
