@@ -33,7 +33,7 @@ _OUR_APIS = {
     "scheduler.grove.io": {"podgangs"},
 }
 # CRDs that were applied a moment ago are not served yet.
-_CRD_PATIENCE_SECONDS = 5.0
+_CRD_PATIENCE_SECONDS = 3.0
 # The cache is JSON without cycles: walking it as often as Python would finds nothing to free.
 _GC_THRESHOLDS = (50_000, 20, 50)
 
@@ -73,8 +73,8 @@ class Process:
         client.on_request = metrics.requested
         metrics.leader.set_function(lambda: self._leading)
         metrics.watches_healthy.set_function(lambda: controller.healthy)
-        # A standby's figures would double the leader's, and nobody empties its queue.
-        metrics.queue_depth.set_function(lambda: controller.queue_depth if self._leading else 0)
+        metrics.queue_depth.set_function(lambda: controller.queue_depth)
+        # A standby's count would double the leader's.
         metrics.gangs.count = lambda: controller.gang_counts() if self._leading else {}
 
     async def run(self, *, leader_elect: bool, http_port: int) -> None:
