@@ -259,9 +259,10 @@ class Client:
                 ):
                     content = await reply.read()
                 status = reply.status
+                if status < 500 and status != 429:
+                    self._limiter.succeeded()
                 if status >= 300:
                     raise self._refusal(reply, content, headers, started)
-                self._limiter.succeeded()
                 answer: Obj = {} if accept == "text/plain" else orjson.loads(content)
                 return answer
             except _NO_ANSWER as error:

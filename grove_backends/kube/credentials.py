@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+import yaml
+
 log = logging.getLogger(__name__)
 
 _REFRESH_SECONDS = 60.0
@@ -49,7 +51,7 @@ class Credentials:
             self.tls = _tls_context(configuration)
         except Exception as error:  # The loader raises anything at all on a malformed file.
             source = f"kubeconfig {self._paths}" if self._paths else "the pod's service account"
-            raise ConfigError(f"cannot use {source}: {' '.join(str(error).split())}") from error
+            raise ConfigError(f"cannot use {source}: {_cause(error)}") from error
         self.server = configuration.host
         self.tls_name = configuration.tls_server_name
         self.proxy = configuration.proxy or _proxy_from_environment(self.server)
@@ -75,7 +77,7 @@ class Credentials:
                 if configuration.host != self.server:
                     raise ConfigError(f"the context now names {configuration.host}")
             except Exception as error:
-                log.warning("Keeping the old credentials for %s: %s", self.server, error)
+                log.warning("Keeping the old credentials for %s: %s", self.server, _cause(error))
                 self._fresh_until = time.monotonic() + 5
             else:
                 self._adopt(configuration)
@@ -101,8 +103,9 @@ class Credentials:
         )
         self._loader = loader
         await loader.load_and_set(configuration)
-        if not hasattr(loader, "host"):  # Configuration would default to localhost.
-            raise ConfigError("its cluster has no server")
+        # Asked of the loader, as Configuration defaults to localhost.
+        if not getattr(loader, "host", "").startswith(("https://", "http://")):
+            raise ConfigError("its cluster needs a server, such as https://host:6443")
         context: Any = loader.current_context
         # Pinned, so that `kubectl config use-context` cannot redirect a running process.
         self._context = context["name"]
@@ -123,6 +126,15 @@ def _find_kubeconfig(given: str | os.PathLike[str] | None, context: str | None) 
     if context is None and os.environ.get("KUBERNETES_SERVICE_HOST"):
         return None
     raise ConfigError("no cluster is configured; pass --kubeconfig or set KUBECONFIG")
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, yaml.YAMLError):  # Its own text may quote a line that holds a token.
+        mark = getattr(error, "problem_mark", None)
+        return f"it is not valid YAML, at line {mark.line + 1}" if mark else "it is not valid YAML"
+    if isinstance(error, TypeError | AttributeError | KeyError):
+        return "it is not a kubeconfig"
+    return " ".join(str(error).split())
 
 
 def _tls_context(configuration: Any) -> ssl.SSLContext:

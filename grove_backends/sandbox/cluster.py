@@ -8,6 +8,8 @@ from typing import Any, Self
 
 from grove_backends.api.crds import all_crds
 from grove_backends.api.types import Obj
+from grove_backends.backends.base import BackendError
+from grove_backends.backends.registry import Registry, load_registry
 from grove_backends.kube.client import ApiError, Client
 from grove_backends.kube.resources import CRDS, NODES, PODS, SERVICE_ACCOUNTS, Resource
 from grove_backends.sandbox import nodes, stand_ins
@@ -44,22 +46,20 @@ class Sandbox:
             await self._start()
         except BaseException as error:
             await self._cleanup.aclose()
-            if isinstance(error, ApiError):
-                raise SandboxError(f"cannot set the sandbox up: {error.message}") from error
+            if isinstance(error, ApiError | BackendError):
+                raise SandboxError(f"cannot set the sandbox up: {error}") from error
             raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._cleanup.aclose()
 
-    async def watch_over(self) -> None:
-        """Run until cancelled, or raise once a part of the sandbox has died."""
-        while True:
-            self.control_plane.check()
-            for task in self._tasks:
-                if task.done():
-                    raise SandboxError(f"the simulation stopped: {task.exception()!r}")
-            await asyncio.sleep(0.5)
+    def check(self) -> None:
+        """Raise if a part of the sandbox has died."""
+        self.control_plane.check()
+        for task in self._tasks:
+            if task.done():
+                raise SandboxError(f"the simulation stopped: {task.exception()!r}")
 
     async def add_node(
         self,
@@ -127,7 +127,8 @@ class Sandbox:
         return self.control_plane.kubeconfig(f"{namespace}.{name}.{token[-8:]}", token)
 
     async def _start(self) -> None:
-        crds = self._crds()
+        registry = load_registry(self.options.backends)
+        crds = self._crds(registry)
         binaries = await find_binaries()
         self.kubectl = binaries["kubectl"]
         plane = self.control_plane = ControlPlane(binaries, self.options)
@@ -137,8 +138,8 @@ class Sandbox:
         self.kubeconfig = plane.kubeconfig("admin")
         self.operator_kubeconfig = plane.kubeconfig("operator")
         self.client = await self._connect("admin")
-        stand_in_names = stand_ins.SCHEDULER_NAMES if self.options.stand_in_schedulers else ()
-        plane.start_scheduler([*stand_in_names, *self.options.scheduler_names])
+        names = stand_ins.scheduler_names(registry) if self.options.stand_in_schedulers else []
+        plane.start_scheduler([*names, *self.options.scheduler_names])
         await self.install_crds(crds)
         plane.start_controllers()
 
@@ -153,11 +154,11 @@ class Sandbox:
             lambda: self.client.get(SERVICE_ACCOUNTS, "default", "default"),
         )
 
-    def _crds(self) -> list[Obj]:
+    def _crds(self, registry: Registry) -> list[Obj]:
         options = self.options
         wanted = [
+            *(stand_ins.scheduler_crds(registry) if options.stand_in_crds else ()),
             *all_crds(),
-            *(stand_ins.scheduler_crds() if options.stand_in_crds else ()),
             *(stand_ins.workload_crds(options.workload_api) if options.workload_api else ()),
             *read_crds(options.crds),
         ]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from grove_backends.api.types import Obj
+from grove_backends.backends.settings import BackendSettings
 
 WorkloadApi = Literal["1.35", "1.36", "1.37"]
 
@@ -16,6 +17,8 @@ class Options:
     gpus: int = 8
     # Replaces or adds to each node's cpu, memory and pods.
     capacity: Mapping[str, str] = field(default_factory=dict)
+    # Which backends get stand-ins. By default every installed one, plug-ins included.
+    backends: BackendSettings | None = None
     # kube-scheduler answers to every backend's scheduler name, and to these.
     stand_in_schedulers: bool = True
     scheduler_names: Sequence[str] = ()

@@ -4,21 +4,15 @@ The CRDs accept any field. They name those of each scheduler's newest release, b
 read a CRD's schema to tell which release is installed.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
 from grove_backends.api.types import Obj
+from grove_backends.backends.registry import Registry
 from grove_backends.kube.resources import Resource
 from grove_backends.sandbox.nodes import BLOCK, HOST, RACK, ZONE
-
-SCHEDULER_NAMES = (
-    "kai-scheduler",
-    "volcano",
-    "koord-scheduler",
-    "scheduler-plugins-scheduler",
-    "yunikorn",
-)
 
 KAI_QUEUES = Resource("scheduling.run.ai", "v2", "queues", "Queue", False)
 VOLCANO_QUEUES = Resource("scheduling.volcano.sh", "v1beta1", "queues", "Queue", False)
@@ -27,6 +21,8 @@ LOCAL_QUEUES = Resource("kueue.x-k8s.io", "v1beta2", "localqueues", "LocalQueue"
 COMPUTE_DOMAINS = Resource("resource.nvidia.com", "v1beta1", "computedomains", "ComputeDomain")
 
 STAND_IN = "sandbox.grove.io/stand-in"
+
+_BUILT_IN = re.compile(r"\w*|(\w+|rbac\.authorization)\.k8s\.io")
 
 _KAI_PACKING = {"topology": str, "requiredTopologyLevel": str, "preferredTopologyLevel": str}
 _KAI_GROUP = {"minMember": int, "minSubGroup": int, "topologyConstraint": _KAI_PACKING}
@@ -137,8 +133,19 @@ def stand_in_crd(resource: Resource, spec: Obj | None = None) -> Obj:
     }
 
 
-def scheduler_crds() -> list[Obj]:
-    return [stand_in_crd(resource, spec) for resource, spec in _SPECS.items()]
+def scheduler_names(registry: Registry) -> list[str]:
+    return [name for backend in registry for name in backend.scheduler_names]
+
+
+def scheduler_crds(registry: Registry) -> list[Obj]:
+    """The kinds described above, and a bare one for each other kind that a backend uses."""
+    described = {(resource.group, resource.plural) for resource in _SPECS}
+    others: dict[Resource, Obj] = {
+        Resource(kind.group, kind.versions[0], kind.plural, kind.kind, kind.namespaced): {}
+        for kind in (*registry.writes, *registry.reads)
+        if (kind.group, kind.plural) not in described and not _BUILT_IN.fullmatch(kind.group)
+    }
+    return [stand_in_crd(resource, spec) for resource, spec in (_SPECS | others).items()]
 
 
 def workload_crds(release: str) -> list[Obj]:

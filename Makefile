@@ -1,0 +1,58 @@
+# Every target does its own set-up, in .venv. Only Python 3.11 or later is needed.
+
+PYTHON ?= $(shell command -v python3.11 || echo python3)
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+WHEEL_ARCH ?= $(subst arm64,aarch64,$(shell uname -m))
+FETCHED := wheels/.fetched-$(WHEEL_ARCH)
+BUILD_WHEEL := $(BIN)/python -m hatchling build --target wheel --directory wheels
+
+.PHONY: test soak lint format generate demo constraints wheels e2e
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+soak: $(INSTALLED)
+	$(BIN)/python -m pytest -m soak --timeout 7200 $(PYTEST_ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(INSTALLED)
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+generate: $(INSTALLED)
+	$(BIN)/python -m tools.generate
+
+demo: $(INSTALLED)
+	$(BIN)/grove-backends demo
+
+# What the Dockerfile installs. After the first run, this and `e2e` download no package.
+wheels: $(FETCHED)
+	$(BUILD_WHEEL)
+
+$(FETCHED): $(INSTALLED)
+	rm -f wheels/*.whl wheels/.fetched-*
+	$(BUILD_WHEEL)
+	$(BIN)/python -m pip download --quiet --constraint constraints.txt --dest wheels \
+		--only-binary :all: --python-version 3.11 \
+		$(foreach glibc,2014 _2_17 _2_28,--platform manylinux$(glibc)_$(WHEEL_ARCH)) \
+		wheels/grove_backends-*.whl
+	touch $@
+
+e2e: wheels
+	$(BIN)/python -m pytest e2e/kind --timeout 1500 $(PYTEST_ARGS)
+
+constraints: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --upgrade --upgrade-strategy eager --editable '.[dev]'
+	{ head -n 1 constraints.txt; $(BIN)/python -m pip freeze --exclude-editable; } > constraints.new
+	mv constraints.new constraints.txt
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

@@ -1,0 +1,109 @@
+import asyncio
+
+from grove_backends.kube.limiter import Limiter
+from grove_backends.kube.queue import WorkQueue
+from tests.support.asynchronous import asynchronous
+
+
+def by_first_letter():
+    return WorkQueue(lane=lambda key: key[0])
+
+
+async def drain(queue):
+    keys = []
+    while len(queue):
+        keys.append(await queue.get())
+        queue.done(keys[-1])
+    return keys
+
+
+@asynchronous
+async def test_repeats_merge_and_lanes_take_turns():
+    queue = by_first_letter()
+    for key in ("a1", "a2", "a1", "a3", "b1", "c1", "b2"):
+        queue.add(key)
+    assert await drain(queue) == ["a1", "b1", "c1", "a2", "b2", "a3"]
+
+
+@asynchronous
+async def test_a_key_added_while_it_is_worked_on_comes_again_afterwards():
+    queue = by_first_letter()
+    queue.add("a")
+    assert await queue.get() == "a"
+    queue.add("a")
+    queue.add("b")
+    assert await queue.get() == "b"
+    queue.done("a")
+    assert await drain(queue) == ["a"]
+
+
+@asynchronous
+async def test_normal_beats_low_and_promotes_it():
+    queue = by_first_letter()
+    queue.add("low", low=True)
+    queue.add("promoted", low=True)
+    queue.add("normal")
+    queue.add("promoted")
+    queue.add("normal", low=True)
+    assert await drain(queue) == ["normal", "promoted", "low"]
+
+
+@asynchronous
+async def test_low_is_not_starved():
+    queue = by_first_letter()
+    queue.add("low", low=True)
+    for i in range(100):
+        queue.add(f"normal-{i}")
+    assert 0 < (await drain(queue)).index("low") < 10
+
+
+@asynchronous
+async def test_a_delayed_add_keeps_the_earliest_time_and_survives_an_immediate_one():
+    queue = by_first_letter()
+    for delay in (3600, 0.01, 7200, 0):
+        queue.add("a", delay=delay)
+    assert await drain(queue) == ["a"]
+    assert await asyncio.wait_for(queue.get(), 30) == "a"
+
+
+@asynchronous
+async def test_a_failed_key_comes_back_with_no_new_event():
+    queue = by_first_letter()
+    queue.retry("a")
+    assert len(queue) == 0
+    assert await asyncio.wait_for(queue.get(), 30) == "a"
+
+
+def test_retries_back_off_until_a_success(monkeypatch):
+    queue, delays = by_first_letter(), []
+    monkeypatch.setattr(queue, "add", lambda key, delay: delays.append(delay))
+    for _ in range(11):
+        queue.retry("a")
+    queue.succeeded("a")
+    queue.retry("a")
+    assert delays == [0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4, 12.8, 25.6, 30, 30, 0.1]
+
+
+@asynchronous
+async def test_a_cancelled_worker_takes_no_key_with_it():
+    queue = by_first_letter()
+    cancelled, other = asyncio.create_task(queue.get()), asyncio.create_task(queue.get())
+    await asyncio.sleep(0)
+    queue.add("a")
+    cancelled.cancel()
+    assert await asyncio.wait_for(other, 30) == "a"
+
+
+@asynchronous
+async def test_a_cancelled_request_takes_no_slot_with_it():
+    limiter = Limiter(1)
+    await limiter.acquire()
+    waiting, admitted, last = (asyncio.create_task(limiter.acquire()) for _ in range(3))
+    await asyncio.sleep(0)
+    waiting.cancel()
+    limiter.release()
+    admitted.cancel()
+    await asyncio.wait_for(last, 30)
+    extra = asyncio.create_task(limiter.acquire())
+    await asyncio.sleep(0)
+    assert not extra.done()
