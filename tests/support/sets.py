@@ -69,3 +69,24 @@ def with_image(manifest, image, *names):
         if not names or entry["name"] in names:
             entry["spec"]["podSpec"]["containers"][0]["image"] = image
     return changed
+
+
+# minAvailable of a, b, c and x in the four shapes that Grove's own end-to-end tests use.
+FULL, MIN, MIX, LAZY = (2, 1, 3, 2), (1, 1, 1, 1), (1, 1, 3, 1), (1, 1, 3, 2)
+
+
+def ten_pods(minimums, *, pod=None, annotations=None, **options):
+    """Standalone clique a (2 pods), and group x (2 replicas) of cliques b (1) and c (3)."""
+    a, b, c, x = minimums
+    shared = {"pod": pod, **({"annotations": annotations} if annotations else {})}
+    cliques = [clique(*row, **shared) for row in (("a", 2, a), ("b", 1, b), ("c", 3, c))]
+    return pcs(*cliques, groups=[group("x", "bc", 2, x)], **options)
+
+
+def with_clique(manifest, name, *, spec=None, **fields):
+    """A copy in which one clique has other fields, or other fields in its spec."""
+    changed = copy.deepcopy(manifest)
+    (entry,) = (c for c in changed["spec"]["template"]["cliques"] if c["name"] == name)
+    entry.update(fields)
+    entry["spec"].update(spec or {})
+    return changed
