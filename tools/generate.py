@@ -5,6 +5,7 @@ from pathlib import Path
 from grove_backends.api.crds import all_crds
 from grove_backends.cli.output import to_yaml
 from tools.api_reference import api_reference
+from tools.capability_table import capability_table
 from tools.chart_permissions import chart_permissions
 
 ROOT = Path(__file__).parent.parent
@@ -17,7 +18,8 @@ def generated_files() -> dict[str, str]:
     chart = {**crds, "files/permissions.yaml": chart_permissions()}
     files = crds | {f"charts/grove-backends/{name}": data for name, data in chart.items()}
     texts = {name: f"# {NOTICE}\n{to_yaml(data)}" for name, data in files.items()}
-    return texts | {"docs/api.md": f"<!-- {NOTICE} -->\n\n{api_reference()}"}
+    pages = {"docs/api.md": api_reference(), "docs/capabilities.md": capability_table()}
+    return texts | {name: f"<!-- {NOTICE} -->\n\n{text}" for name, text in pages.items()}
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ class Diagnosis:
 # The first that matches any message wins, as a full rack also reads as a lack of room.
 _PATTERNS: tuple[tuple[Reason, str], ...] = (
     ("QueueMissing", r"queue \S+ (does not|doesn't) exist|queue \S+ not found"),
-    ("OverQuota", r"\bquotas?\b(?![-./])"),
+    ("OverQuota", r"\bquotas?\b(?![-./])|does not fit in queue"),
     ("Topology", r"(?<![-./\w])topology\b(?![-./])|match pod affinity|in hypernode [^<]"),
     (
         "NoRoom",

@@ -29,8 +29,7 @@ from grove_backends.backends.registry import Registry, load_registry
 from grove_backends.backends.settings import BackendSettings
 from grove_backends.backends.translation import Translation, translate
 from grove_backends.kube.resources import Resource
-from grove_backends.sandbox import BlockingSandbox, Options, stand_in_crd
-from grove_backends.sandbox.stand_ins import scheduler_crds
+from grove_backends.sandbox import BlockingSandbox, Options
 from grove_backends.testing.cluster import Cluster as Client
 from grove_backends.testing.operator import Operator
 
@@ -158,22 +157,16 @@ class Conformance(PureConformance):
     @classmethod
     def served(cls) -> Iterator[Client]:
         """A sandbox and an operator that knows the backend. Override it to use your own."""
-        backend = cls()._backend
-        kinds = [*backend.writes, *backend.reads]
-        known = {crd["metadata"]["name"] for crd in scheduler_crds()}
-        # CRDs can only stand in for groups that the API server and the sandbox leave free.
-        own = [k for k in kinds if str(k) not in known and not _BUILT_IN.fullmatch(k.group)]
-        native = any(kind.group == "scheduling.k8s.io" for kind in backend.writes)
-        options = Options(
-            scheduler_names=backend.scheduler_names,
-            crds=[stand_in_crd(_resource(kind)) for kind in own],
-            workload_api="1.37" if native else None,
-        )
         settings = dict(cls.settings)
         if not isinstance(cls.backend, str):
             plugin = f"{cls.backend.__module__}:{cls.backend.__qualname__}"
             settings["plugins"] = [*settings.get("plugins", ()), plugin]
         settings["templates"] = [str(Path(p).resolve()) for p in settings.get("templates", ())]
+        native = any(kind.group == "scheduling.k8s.io" for kind in cls()._backend.writes)
+        options = Options(
+            backends=BackendSettings.model_validate(settings),
+            workload_api="1.37" if native else None,
+        )
         env = {"PYTHONPATH": os.pathsep.join(sys.path)}
         with (
             BlockingSandbox(options) as sandbox,
@@ -188,7 +181,7 @@ class Conformance(PureConformance):
         with served.fresh_namespace() as client:
             for obj in self.prerequisites:
                 client.apply(obj)
-            client.apply(_workload(self._name))
+            client.apply(workload(self._name))
             client.wait_for_pods(3)
             yield client
 
@@ -228,9 +221,6 @@ class Conformance(PureConformance):
             assert running.get(_resource(kind), obj["metadata"]["name"])
 
 
-_BUILT_IN = re.compile(r"[a-z]*|(scheduling|resource|node|storage|networking)\.k8s\.io|grove\.io")
-
-
 def _damage_and_wait(client: Client, resource: Resource, obj: Obj) -> None:
     name, spec = obj["metadata"]["name"], obj.get("spec", {})
     # A JSON patch that raises the first number in the spec.
@@ -256,16 +246,17 @@ def _switch(client: Client, backend: str) -> None:
     client.wait_for("PodGang", "check-0", lambda gang: gang["status"]["backend"] == backend)
 
 
-def _workload(backend: str) -> Obj:
+def workload(backend: str, name: str = "check") -> Obj:
+    """A PodCliqueSet of a leader and two workers."""
     container = {"name": "main", "image": "busybox", "resources": {"requests": {"cpu": "100m"}}}
     cliques = [
-        {"name": name, "spec": {"replicas": replicas, "podSpec": {"containers": [container]}}}
-        for name, replicas in (("leader", 1), ("worker", 2))
+        {"name": role, "spec": {"replicas": replicas, "podSpec": {"containers": [container]}}}
+        for role, replicas in (("leader", 1), ("worker", 2))
     ]
     return {
         "apiVersion": "grove.io/v1alpha1",
         "kind": "PodCliqueSet",
-        "metadata": {"name": "check", "labels": {labels.BACKEND: backend}},
+        "metadata": {"name": name, "labels": {labels.BACKEND: backend}},
         "spec": {"replicas": 1, "template": {"cliques": cliques}},
     }
 

@@ -1,5 +1,7 @@
 """kube-scheduler, through the Workload API of Kubernetes 1.35 and later."""
 
+from copy import deepcopy
+
 from grove_backends.api.types import Obj
 from grove_backends.backends import requirements as asks
 from grove_backends.backends.base import Backend, Options, Rendering
@@ -47,6 +49,7 @@ class Default(Backend):
                 "all-or-nothing is not guaranteed: the cluster serves no Workload API "
                 "(Kubernetes 1.35 or later), so pods are bound one by one"
             )
+            out.seal = "no API"  # These pods cannot join a group once the API appears.
             return out
 
         # One flat group: groups that merely share a Workload are scheduled independently.
@@ -84,25 +87,22 @@ class Default(Backend):
         return out
 
     def revise(self, rendered: Obj, live: Obj) -> Obj:
-        """Only the count may differ from the live spec, where the server drops and adds fields."""
-        metadata, spec = rendered["metadata"], rendered["spec"]
-        policy = next(iter(_groups(spec).values()))[0]
-        field = "policy" if "policy" in policy else "schedulingPolicy"
-        policy = policy[field]
+        """The live spec, in which the server drops and adds fields, with only the count set."""
+        metadata, spec = rendered["metadata"], deepcopy(live.get("spec") or rendered["spec"])
+        count = _gang_policy(rendered["spec"])["minCount"]
         created = (live["metadata"].get("annotations") or {}).get(_FIXED_COUNT, "")
         if _FIXED_COUNT in metadata.get("annotations", ()) and created.isdecimal():
-            policy = {"gang": {"minCount": int(created)}}
-            annotations = metadata["annotations"] | {_FIXED_COUNT: created}
-            metadata = metadata | {"annotations": annotations}
-        held = live.get("spec") or {}
-        if "schedulingPolicy" in spec:
-            spec = {name: held[name] for name in spec if name in held} | {field: policy}
-        else:
-            ((name, groups),) = _groups(spec).items()
-            spec = spec | {name: [(held.get(name) or groups)[0] | {field: policy}]}
+            count = int(created)
+            metadata = metadata | {"annotations": metadata["annotations"] | {_FIXED_COUNT: created}}
+        try:
+            _gang_policy(spec)["minCount"] = count
+        except (LookupError, TypeError):  # An edit that only a stand-in CRD would take.
+            return rendered
         return rendered | {"metadata": metadata, "spec": spec}
 
 
-def _groups(spec: Obj) -> dict[str, list[Obj]]:
-    """A Workload's one list of groups, by field name. A PodGroup's spec is itself a group."""
-    return {k: spec[k] for k in ("podGroups", "podGroupTemplates") if k in spec} or {"": [spec]}
+def _gang_policy(spec: Obj) -> Obj:
+    """Of a PodGroup, or of a Workload's one group, in any version."""
+    group = (spec.get("podGroups") or spec.get("podGroupTemplates") or [spec])[0]
+    policy: Obj = (group.get("policy") or group["schedulingPolicy"])["gang"]
+    return policy

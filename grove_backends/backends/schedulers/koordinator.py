@@ -74,7 +74,7 @@ class Koordinator(Backend):
         shared = {f"{_QUOTA}name": queue} if queue else {}
         if gang.preemptible is not None:
             shared[f"{_QUOTA}preemptible"] = str(gang.preemptible).lower()
-        out.seal = shared or None
+        out.seal = shared
         out.marks = {
             role: Marks({"pod-group.scheduling.sigs.k8s.io": name, **shared})
             for role, name in names.items()

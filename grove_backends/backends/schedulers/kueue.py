@@ -110,7 +110,7 @@ class Kueue(Backend):
         owners = live["metadata"].get("ownerReferences") or ()
         pods = sum(owner.get("kind") == "Pod" for owner in owners)  # Kueue adds one a member.
         counts = {pod_set["name"]: pod_set["count"] for pod_set in rendered["spec"]["podSets"]}
-        spec = {name: live["spec"][name] for name in rendered["spec"] if name in live["spec"]}
+        spec = dict(live["spec"])
         if pods <= sum(counts.values()):
             spec["podSets"] = [
                 held | {"count": min(held.get("count", 1), counts.get(held["name"], 0))}
