@@ -34,7 +34,7 @@ _LONGEST_WAIT = 10.0
 # Less than the time between a lease's renew deadline and its expiry: a write that passed
 # `may_write` cannot sit in a handshake until another leader has taken over.
 _CONNECT_SECONDS = 4.0
-_NO_ANSWER = (aiohttp.ClientError, OSError, orjson.JSONDecodeError)
+_NO_ANSWER = (aiohttp.ClientError, OSError)
 
 
 class ApiError(Exception):
@@ -244,31 +244,30 @@ class Client:
         """
         url = self._url(path, params)
         data = None if body is None else orjson.dumps(body)
+        fenced = method != "GET" and not direct
 
         async def send() -> Obj:
             headers = await self._headers(accept)
             if data is not None:
                 headers["Content-Type"] = content_type
-            if method != "GET" and not direct and not self.may_write():
-                raise WriteFenced(f"{method} {path}")
-            status, started = 0, time.monotonic()
+            started = time.monotonic()
             try:
                 async with (
                     asyncio.timeout(timeout),
-                    self._open(method, url, headers, data) as reply,
+                    self._open(method, url, headers, data, fenced) as reply,
                 ):
                     content = await reply.read()
-                status = reply.status
-                if status < 500 and status != 429:
-                    self._limiter.succeeded()
-                if status >= 300:
-                    raise self._refusal(reply, content, headers, started)
-                answer: Obj = {} if accept == "text/plain" else orjson.loads(content)
-                return answer
             except _NO_ANSWER as error:
+                self.on_request(verb or _VERBS[method], plural, 0, time.monotonic() - started)
                 raise self._no_answer(error) from error
-            finally:
-                self.on_request(verb or _VERBS[method], plural, status, time.monotonic() - started)
+            self.on_request(
+                verb or _VERBS[method], plural, reply.status, time.monotonic() - started
+            )
+            if reply.status < 500 and reply.status != 429:
+                self._limiter.succeeded()
+            if reply.status >= 300:
+                raise self._refusal(reply, content, headers, started)
+            return {} if accept == "text/plain" else self._decode(content)
 
         async def send_in_turn() -> Obj:
             await self._limiter.acquire()
@@ -314,7 +313,7 @@ class Client:
         deadline = asyncio.get_running_loop().time() + seconds * 1.25 + 1
         try:
             async with asyncio.timeout_at(deadline):
-                reply = await self._open("GET", url, headers, None)
+                reply = await self._open("GET", url, headers)
             async with reply:
                 self.on_request("watch", res.plural, reply.status, time.monotonic() - started)
                 if reply.status >= 300:
@@ -328,7 +327,7 @@ class Client:
                         return
                     *lines, partial = (partial + chunk).split(b"\n")
                     if lines:
-                        yield [orjson.loads(line) for line in lines]
+                        yield [self._decode(line) for line in lines]
         except _NO_ANSWER as error:
             raise self._no_answer(error) from error
 
@@ -345,7 +344,12 @@ class Client:
         return headers
 
     def _open(
-        self, method: str, url: URL, headers: dict[str, str], data: bytes | None
+        self,
+        method: str,
+        url: URL,
+        headers: dict[str, str],
+        data: bytes | None = None,
+        fenced: bool = False,
     ) -> "aiohttp.client._RequestContextManager":
         return self._session.request(
             method,
@@ -354,7 +358,16 @@ class Client:
             data=data,
             allow_redirects=False,
             server_hostname=self._credentials.tls_name,
+            middlewares=(self._fence,) if fenced else (),
         )
+
+    async def _fence(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """A middleware, as aiohttp itself resends a PUT or DELETE whose connection broke."""
+        if not self.may_write():
+            raise WriteFenced(f"{request.method} {request.url.path}")
+        return await send(request)
 
     def _refusal(
         self, reply: aiohttp.ClientResponse, content: bytes, sent: dict[str, str], sent_at: float
@@ -371,6 +384,13 @@ class Client:
             pass  # A proxy's page, or the plain text of an unknown path.
         wait = reply.headers.get("Retry-After", "")
         return ApiError(reply.status, reason, message, int(wait) if wait.isdecimal() else 0)
+
+    def _decode(self, content: bytes) -> Obj:
+        try:
+            answer: Obj = orjson.loads(content)
+        except orjson.JSONDecodeError as error:
+            raise ApiError(0, "NoAnswer", f"{self.server} answered, but not in JSON") from error
+        return answer
 
     def _no_answer(self, error: Exception) -> ApiError:
         cause = "timed out" if isinstance(error, TimeoutError) else str(error) or repr(error)

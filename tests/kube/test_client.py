@@ -161,14 +161,16 @@ async def test_a_queued_write_is_fenced_when_its_turn_comes(proxy, namespace, co
         assert await client.get(MAPS, namespace, "second") is None
 
 
+@pytest.mark.parametrize("fault", [Fault.ERROR, Fault.LOST_REQUEST])
 @asynchronous
-async def test_a_retry_is_fenced_too(proxy, config_map):
-    proxy.inject(Fault.ERROR)
+async def test_a_retry_is_fenced_too(proxy, namespace, config_map, fault):
     async with await Client.connect(proxy.kubeconfig) as client:
-        client.may_write = lambda: not proxy.requests
+        created = await client.create(MAPS, config_map("a"))
+        proxy.inject(fault)
+        client.may_write = lambda: not proxy.faults
         with pytest.raises(WriteFenced):
-            await client.create(MAPS, config_map("a"))
-    assert proxy.writes == []
+            await client.delete(MAPS, namespace, "a", uid=created["metadata"]["uid"])
+        assert await client.get(MAPS, namespace, "a")
 
 
 @asynchronous
