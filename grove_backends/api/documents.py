@@ -279,6 +279,10 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> DocumentError:
         remedy = "indent with spaces, not tabs"
     elif "\N{NO-BREAK SPACE}" in text:
         remedy = "replace the file's no-break spaces (U+00A0) with ordinary ones"
+    elif lines[index].startswith("```"):
+        remedy = "remove the Markdown fence"
+    elif any(line.lstrip().startswith("//") for line in lines[max(index - 1, 0) : index + 1]):
+        remedy = "remove the // comment, which neither format allows"
     elif "{{" in lines[index]:
         remedy = "if this is a template, render it first"
     else:

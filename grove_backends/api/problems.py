@@ -31,7 +31,8 @@ def show(value: object) -> str:
         return "a huge number"
     if isinstance(value, str) and len(value) > _LONGEST_SHOWN:
         value = value[:_LONGEST_SHOWN] + "..."
-    return json.dumps(value, default=str)
+    # Escape what a terminal would obey or hide, but leave other scripts readable.
+    return json.dumps(value, default=str, ensure_ascii=not str(value).isprintable())
 
 
 def join_path(parent: str, step: str | int) -> str:

@@ -71,15 +71,18 @@ def read_manifests(arguments: Sequence[str]) -> tuple[list[Manifest], list[Messa
             problem = Problem("", error.cause, error.remedy)
             messages.append(Message("error", label, error.line, problem))
             continue
+        stray = None
         for item in (item for document in documents for item in _items(document)):
             manifest = Manifest(label, item)
             if fault := _misnamed(item.value):
                 messages.append(manifest.message(fault))
             elif _is_object(item.value):
                 manifests.append(manifest)
-            elif named:
-                cause = "this is not a Kubernetes object"
-                messages.append(manifest.message(Problem("", cause, "give it apiVersion and kind")))
+            else:
+                stray = stray or manifest
+        if stray and named:
+            cause = "this is not a Kubernetes object"
+            messages.append(stray.message(Problem("", cause, "give it apiVersion and kind")))
     return manifests, messages
 
 

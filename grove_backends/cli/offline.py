@@ -26,7 +26,7 @@ from grove_backends.plan.preview import Preview, preview
 
 Files = Annotated[
     list[str],
-    typer.Argument(metavar="FILE...", help="YAML or JSON files, folders, or - for stdin."),
+    typer.Argument(metavar="FILE", help="YAML or JSON files, folders, or - for stdin."),
 ]
 BackendName = Annotated[
     str | None,
@@ -98,6 +98,7 @@ class Inputs:
         for manifest in manifests:
             self._add(manifest)
         self._cluster = self._assume(self._others)
+        self._read_whole = not self.failed
 
     @property
     def failed(self) -> bool:
@@ -133,6 +134,8 @@ class Inputs:
     def note_problems(self, workload: Workload, result: Preview) -> None:
         for problem in result.problems:
             if problem.remedy.startswith("apply "):
+                if not self._read_whole:
+                    continue  # The missing object may be the one that was just refused.
                 problem = replace(problem, remedy=f"{problem.remedy} ({_NO_CLUSTER})")
             self.messages.append(workload.manifest.message(problem))
         self.messages += [workload.manifest.message(w, "warning") for w in result.warnings]

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import orjson
@@ -14,25 +15,45 @@ from grove_backends.cli.options import ObjectFormat
 if TYPE_CHECKING:
     from grove_backends.backends.requirements import Finding
 
-# Strings that PyYAML would leave bare but kubectl would read as a boolean or a number.
-_NEEDS_QUOTES = re.compile(r"[yYnN]|[-+.0-9][-+._0-9a-fA-FxXoO]*")
-
-
-class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-    def represent_text(self, text: str) -> yaml.Node:
-        style = "|" if "\n" in text else '"' if _NEEDS_QUOTES.fullmatch(text) else None
-        return yaml.ScalarNode("tag:yaml.org,2002:str", text, style=style)
-
-
-_Dumper.add_representer(str, _Dumper.represent_text)
-_Dumper.add_representer(tuple, _Dumper.represent_list)
+_DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+# What kubectl or another YAML reader would take for a boolean, a null, a number or a date.
+_NOT_TEXT_IF_BARE = re.compile(
+    r"|~|=|<<|null|true|false|y|yes|n|no|on|off|[-+]?\.(inf|nan)|[-+.]*[0-9_][-+.:_0-9a-fxotz \t]*",
+    re.IGNORECASE,
+)
 
 
 def to_yaml(value: Obj) -> str:
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+    """Goes straight to the emitter, which for thousands of pods is several times faster."""
+    events: list[yaml.Event] = [yaml.StreamStartEvent(), yaml.DocumentStartEvent(explicit=False)]
+    _add_events(value, events)
+    events += [yaml.DocumentEndEvent(explicit=False), yaml.StreamEndEvent()]
+    text: str = yaml.emit(events, Dumper=_DUMPER, allow_unicode=True, width=100)
+    return text
+
+
+def _add_events(value: object, events: list[yaml.Event]) -> None:
+    if isinstance(value, dict):
+        events.append(yaml.MappingStartEvent(None, None, True, flow_style=False))
+        for key, item in value.items():
+            events.append(_scalar_event(key))
+            _add_events(item, events)
+        events.append(yaml.MappingEndEvent())
+    elif isinstance(value, list | tuple):
+        events.append(yaml.SequenceStartEvent(None, None, True, flow_style=False))
+        for item in value:
+            _add_events(item, events)
+        events.append(yaml.SequenceEndEvent())
+    else:
+        events.append(_scalar_event(value))
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _scalar_event(value: object) -> yaml.ScalarEvent:
+    if not isinstance(value, str):
+        return yaml.ScalarEvent(None, None, (True, False), orjson.dumps(value).decode())
+    style = "|" if "\n" in value else '"' if _NOT_TEXT_IF_BARE.fullmatch(value) else None
+    return yaml.ScalarEvent(None, None, (True, True), str(value), style=style)
 
 
 def print_json(value: object) -> None:

@@ -42,7 +42,7 @@ def command(
         result = inputs.preview(workload, backend, pods=False)
         inputs.note_problems(workload, result)
         inputs.note_verdicts(workload, result, strict=strict)
-        valid = all(message.severity != "error" for message in inputs.messages[before:])
+        valid = not result.problems and all(m.severity != "error" for m in inputs.messages[before:])
         passed.append(f"{workload} is valid on {result.backend}")
         findings = [asdict(finding) for finding in result.findings]
         reports.append(

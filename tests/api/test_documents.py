@@ -3,6 +3,7 @@ import json
 import subprocess
 
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -115,6 +116,8 @@ def bomb(leaf):
         pytest.param("a:\n\tb: 1", 2, "tabs", id="tab"),
         pytest.param("a: {{ .Values.a }}", 1, "template", id="helm"),
         pytest.param("a: !!python/name:os.getcwd ''", 1, "tag", id="tag"),
+        pytest.param("```yaml\na: 1\n```", 1, "Markdown", id="fence"),
+        pytest.param('{\n// note\n"a": 1}', 3, "// comment", id="json-comment"),
         pytest.param("a: .inf", 1, "quotes", id="infinite"),
         pytest.param('{"a": NaN}', 1, "not JSON", id="nan"),
         pytest.param("<<: 1", 1, "merge", id="merge"),
@@ -146,3 +149,31 @@ def test_any_file_is_json_data_or_is_refused(text):
     with contextlib.suppress(DocumentError):
         read = values(text)
         assert json.loads(json.dumps(read, allow_nan=False)) == read
+
+
+LOOKALIKES = [
+    "",
+    "0",
+    "1",
+    "-",
+    "+",
+    ".",
+    "_",
+    ":",
+    "e",
+    "x",
+    "Y",
+    "no",
+    "inf",
+    "2024-01-01",
+    " ",
+    "\n",
+]
+
+
+@settings(max_examples=500, derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from(LOOKALIKES), max_size=4).map("".join) | st.text(max_size=8))
+def test_printed_text_reads_back_the_same(text):
+    obj = {text: [text, 1, True, None, 0.5, {}, []]}
+    assert values(to_yaml(obj)) == [obj]
+    assert yaml.safe_load(to_yaml(obj)) == obj

@@ -158,6 +158,12 @@ def test_every_problem_has_its_file_and_line(run, tmp_path):
     assert f'a.yaml:{line}: error: {field}: unknown field; did you mean "env"?' in result.err
 
 
+def test_a_refused_binding_is_not_also_reported_missing(run):
+    text = documents(binding(name="Réseau"), workload(topologyConstraint=pack("rack")))
+    (message,) = run("validate", "-", stdin=text).err.splitlines()
+    assert 'metadata.name: "Réseau" is not a valid name' in message
+
+
 BROKEN_CRD = {
     "apiVersion": "apiextensions.k8s.io/v1",
     "kind": "CustomResourceDefinition",

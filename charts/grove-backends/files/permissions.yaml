@@ -2,13 +2,13 @@
 core:
   namespaced:
   - apiGroups:
-    - ''
+    - ""
     resources:
     - events
     verbs:
     - create
   - apiGroups:
-    - ''
+    - ""
     resources:
     - pods
     - services
@@ -116,7 +116,7 @@ core:
     - patch
   cluster:
   - apiGroups:
-    - ''
+    - ""
     resources:
     - nodes
     verbs:
