@@ -7,13 +7,19 @@ WHEEL_ARCH ?= $(subst arm64,aarch64,$(shell uname -m))
 FETCHED := wheels/.fetched-$(WHEEL_ARCH)
 BUILD_WHEEL := $(BIN)/python -m hatchling build --target wheel --directory wheels
 
-.PHONY: test soak lint format generate demo constraints wheels e2e
+.PHONY: test soak bench churn lint format generate demo constraints wheels e2e
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
 
 soak: $(INSTALLED)
 	$(BIN)/python -m pytest -m soak --timeout 7200 $(PYTEST_ARGS)
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks run $(BENCH_ARGS)
+
+churn: $(INSTALLED)
+	$(BIN)/python -m benchmarks churn $(BENCH_ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

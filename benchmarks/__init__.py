@@ -1,0 +1,1 @@
+"""Measures an operator on the sandbox. docs/performance.md gives the method."""

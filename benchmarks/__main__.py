@@ -1,0 +1,142 @@
+"""`python -m benchmarks`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+import uvloop
+
+from benchmarks import churn as churning
+from benchmarks.report import report
+from benchmarks.shapes import Shape
+from benchmarks.subject import OUR_COMMAND, BenchmarkError
+from benchmarks.suite import Row, Suite, environment
+from benchmarks.targets import BASE, CHURN_SECONDS, LARGE
+from grove_backends.api.types import Obj
+from grove_backends.backends.registry import load_registry
+from grove_backends.kube.client import ApiError
+from grove_backends.sandbox import SandboxError
+
+app = typer.Typer(help="Measure an operator on the sandbox.", add_completion=False)
+
+Output = Annotated[Path, typer.Option(dir_okay=False, help="Where the results go, as JSON.")]
+Name = Annotated[str, typer.Option(help="What to call the operator in tables and plots.")]
+Command = Annotated[
+    str,
+    typer.Option(
+        "--operator",
+        show_default=False,
+        help="The command line of any operator that serves the Grove API. It gets KUBECONFIG; "
+        "{kubeconfig} and {port} (for /healthz) are filled in. A wrapper must `exec`.",
+    ),
+]
+Files = Annotated[list[Path], typer.Argument(exists=True, dir_okay=False, help="Results.")]
+
+
+@app.command()
+def run(
+    shape: Annotated[list[Shape] | None, typer.Option(help="Repeatable. Default: all.")] = None,
+    pods: Annotated[
+        list[int] | None, typer.Option(min=20, help="Repeatable. Default: 1000 and 10000.")
+    ] = None,
+    row: Annotated[
+        list[Row] | None,
+        typer.Option(help="Repeatable. Default: all. Those after `floor` use the largest size."),
+    ] = None,
+    backend: str = "default",
+    repeats: Annotated[int, typer.Option(min=1, help="The tables give medians.")] = 1,
+    command: Command = OUR_COMMAND,
+    crds: Annotated[
+        list[Path] | None, typer.Option(exists=True, help="Its CRDs: files or folders.")
+    ] = None,
+    name: Name = "grove-backends",
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Profile each creation, beside the results.")
+    ] = False,
+    patience: Annotated[float, typer.Option(min=1, help="Seconds for any one wait.")] = 1200,
+    output: Output = Path("build/bench/results.json"),
+) -> None:
+    """Create each shape at each size, and hold the figures against the targets."""
+    if backend not in (known := load_registry().names):
+        raise typer.BadParameter(f"use one of {', '.join(known)}", param_hint="--backend")
+    if any(size % 2 for size in pods or ()):
+        raise typer.BadParameter("replicas have two pods; use an even number", param_hint="--pods")
+    suite = Suite(
+        command=command,
+        crds=crds or (),
+        backend=backend,
+        shapes=shape or list(Shape),
+        sizes=pods or (BASE, LARGE),
+        rows=row or list(Row),
+        repeats=repeats,
+        patience=patience,
+        profiles=output.parent if profile else None,
+    )
+    results: Obj = {"name": name, "backend": backend, **environment(), "runs": []}
+
+    async def measure() -> None:
+        async for figures in suite.runs():
+            results["runs"].append(figures)
+            _save(results, output)
+            took = f"{figures['exist_seconds']:.1f} s, {figures['writes']:,} writes"
+            print(f"{figures['shape']} {figures['pods']:,}: {took}", file=sys.stderr)
+
+    uvloop.run(measure())
+    print(report([results]))
+
+
+@app.command()
+def churn(
+    minutes: Annotated[float, typer.Option(min=0)] = CHURN_SECONDS / 60,
+    period: Annotated[float, typer.Option(min=0, help="Seconds from one set to the next.")] = 4,
+    command: Command = OUR_COMMAND,
+    name: Name = "grove-backends",
+    output: Output = Path("build/bench/churn.json"),
+) -> None:
+    """Create, scale, roll, switch and delete sets, and follow the operator's memory."""
+    results: Obj = {"name": name, **environment(), "churn": []}
+
+    def sampled(sample: Obj) -> None:
+        results["churn"].append(sample)
+        _save(results, output)
+
+    churning.churn(command, minutes * 60, period, sampled)
+    print(report([results]))
+
+
+@app.command()
+def table(files: Files) -> None:
+    """Print saved results side by side, and the verdicts of the first operator."""
+    print(report([_load(file) for file in files]))
+
+
+@app.command()
+def plot(files: Files, output: Path = Path("docs/performance.svg")) -> None:
+    """Draw saved results."""
+    from benchmarks.plot import plot as draw
+
+    draw([_load(file) for file in files], output)
+
+
+def _save(results: Obj, output: Path) -> None:
+    output.parent.mkdir(parents=True, exist_ok=True)
+    output.write_text(json.dumps(results, indent=1) + "\n")
+
+
+def _load(file: Path) -> Obj:
+    try:
+        results: Obj = json.loads(file.read_bytes())
+        if results["name"] and (results.get("runs") or results["churn"]):
+            return results
+    except (ValueError, LookupError, TypeError):
+        pass
+    raise BenchmarkError(f"{file} holds no results; name a file that `run` or `churn` wrote")
+
+
+if __name__ == "__main__":
+    try:
+        app()
+    except (BenchmarkError, SandboxError, ApiError, OSError) as error:
+        sys.exit(f"error: {error}")

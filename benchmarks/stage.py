@@ -1,0 +1,80 @@
+"""A fresh sandbox for one measurement."""
+
+import asyncio
+import tempfile
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.audit import Audit
+from benchmarks.shapes import NAMESPACE
+from benchmarks.subject import BenchmarkError
+from grove_backends.api.types import Obj
+from grove_backends.kube.client import Client
+from grove_backends.kube.resources import NAMESPACES, SERVICE_ACCOUNTS, Resource
+from grove_backends.operator.config import Config
+from grove_backends.sandbox import Options, Sandbox
+
+SETS = Resource("grove.io", "v1alpha1", "podcliquesets", "PodCliqueSet")
+WARM_UP = "warm-up"
+NODES = 100
+CONCURRENCY = Config().max_in_flight
+# For this long after a CRD is established, the API server holds each create back for 2 s.
+_NEW_CRD_SECONDS = 5.0
+
+
+@dataclass
+class Stage:
+    sandbox: Sandbox
+    audit: Audit
+    warm_at: float
+    patience: float
+
+    @property
+    def client(self) -> Client:
+        return self.sandbox.client
+
+    async def warm(self) -> None:
+        await asyncio.sleep(self.warm_at - time.monotonic())
+
+    async def until(self, what: str, reached: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + self.patience
+        while True:
+            self.audit.read()
+            if reached():
+                return
+            self.sandbox.check()
+            if time.monotonic() > deadline:
+                raise BenchmarkError(f"waited {self.patience:g} s for {what}; see --patience")
+            await asyncio.sleep(0.05)
+
+    async def create(self, resource: Resource, objects: Iterable[Obj]) -> None:
+        waiting = iter(objects)
+
+        async def work() -> None:
+            for obj in waiting:
+                await self.client.create(resource, obj)
+
+        await asyncio.gather(*(work() for _ in range(CONCURRENCY)))
+
+    async def add_namespace(self, name: str) -> None:
+        def account() -> Awaitable[object]:
+            return self.client.get(SERVICE_ACCOUNTS, name, "default")
+
+        await self.client.create(NAMESPACES, {"metadata": {"name": name}})
+        await self.sandbox.add_local_queue(name)
+        await self.sandbox.control_plane.wait_until(f"the service account of {name}", account)
+
+
+@asynccontextmanager
+async def fresh_stage(pods: int, crds: Sequence[Path], patience: float) -> AsyncIterator[Stage]:
+    with tempfile.TemporaryDirectory(prefix="grove-bench-") as folder:
+        log = Path(folder, "audit.log")
+        capacity = {"pods": str(max(250, 2 * pods // NODES))}
+        options = Options(nodes=NODES, gpus=0, capacity=capacity, crds=crds, audit_log=log)
+        async with Sandbox(options) as sandbox:
+            stage = Stage(sandbox, Audit(log), time.monotonic() + _NEW_CRD_SECONDS, patience)
+            await asyncio.gather(*map(stage.add_namespace, (NAMESPACE, WARM_UP)))
+            yield stage
