@@ -20,8 +20,8 @@ workload, with reasons.
 moves; `Translated=False` names it. Running gangs still replace pods |
 
 The table is for a leader and three of four workers, one requirement at a time, with default options
-and each scheduler's newest API. In `topology.*`, a gang is a replica of the set, a group is a replica
-of a scaling group, and a role is a clique."""
+and each scheduler's newest API. In `topology.*`, a gang is a replica of the set, a group is a
+replica of a scaling group, and a role is a clique."""
 
 _RELEASES = """\
 ## What each backend has run against
@@ -40,13 +40,13 @@ that select it, merged with their own affinity.
 | `pack.required` | Required pod affinity on the key, and nodes must have the key | The first pod \
 picks the domain, whether or not the rest fit. Set `scheduleTimeoutSeconds` to retry |
 | `pack.preferred` | Preferred pod affinity on the key | One score among others |
-| `placement` | Preferred affinity (`Pack`) or anti-affinity (`Spread`) on the hostname, across the \
-set | One score among others |
+| `placement` | Preferred affinity (`Pack`) or anti-affinity (`Spread`) on the hostname, across \
+the set | One score among others |
 
 kube-scheduler counts only the pods that match all of a pod's required terms, so affinity can tie a
 pod to just one set of pods. A required domain is therefore refused inside another that affinity
-holds, and beside the pod's own required `podAffinity`. It is still accepted if it has the same key or
-the same pods as the outer one, or a minimum of one pod.
+holds, and beside the pod's own required `podAffinity`. It is still accepted if it has the same
+key or the same pods as the outer one, or a minimum of one pod.
 """
 
 
