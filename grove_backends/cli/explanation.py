@@ -1,0 +1,131 @@
+"""What `explain` knows of a set, as data. The reasons are the operator's, read from status."""
+
+from collections.abc import Iterable
+from itertools import groupby
+
+from grove_backends.api import labels
+from grove_backends.api.types import Obj
+from grove_backends.cli.live import LiveSet, backend_of, name_of, replica_of
+from grove_backends.kube.client import ApiError, Client
+from grove_backends.kube.resources import EVENTS, PODS
+from grove_backends.plan.conditions import find
+from grove_backends.plan.meta import labels_of, status_of
+
+_GANGS_ASKED_ABOUT = 3
+_EVENTS_KEPT = 5
+
+
+async def explain(client: Client, live: LiveSet) -> Obj:
+    status = live.status
+    by_replica = groupby(live.gangs, replica_of)
+    report = {
+        "name": live.name,
+        "namespace": live.namespace,
+        "observed": status.get("observedGeneration") == live.manifest["metadata"]["generation"],
+        "backend": status.get("backend"),
+        "desiredReplicas": live.replicas,
+        "availableReplicas": status.get("availableReplicas", 0),
+        "conditions": status.get("conditions", []),
+        "waiting": status.get("waiting"),
+        "switch": status.get("switch"),
+        "updateWaitsFor": status.get("updateProgress", {}).get("waitingFor"),
+        "replicas": [
+            {"index": index, "gangs": [_gang(live, gang) for gang in gangs]}
+            for index, gangs in by_replica
+        ],
+    }
+    try:
+        return report | {"events": await _events(client, live)}
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return report | {"events": [], "eventsUnavailable": error.message}
+
+
+def _gang(live: LiveSet, gang: Obj) -> Obj:
+    status = status_of(gang)
+    return {
+        "name": name_of(gang),
+        "phase": status.get("phase", "Pending"),
+        "ready": find(gang, "Ready").get("status") == "True",
+        "backend": backend_of(gang),
+        "requestedBackend": labels_of(gang).get(labels.BACKEND),
+        "waiting": status.get("waiting"),
+        "schedulerObjects": status.get("schedulerObjects", []),
+        "cliques": [_clique(live, role) for role in gang["spec"].get("podgroups", ())],
+    }
+
+
+def _clique(live: LiveSet, role: Obj) -> Obj:
+    status = status_of(live.cliques.get(role["name"]))
+    return {
+        "name": role["name"],
+        "template": role.get("shape"),
+        "pods": len(role.get("podReferences", ())),
+        "minimum": role.get("minReplicas", 0),
+        "placed": status.get("scheduledReplicas", 0),
+        "ready": status.get("readyReplicas", 0),
+        "heldBack": status.get("scheduleGatedReplicas", 0),
+        "waiting": status.get("waiting"),
+    }
+
+
+async def _events(client: Client, live: LiveSet) -> list[Obj]:
+    """The set's latest, and the scheduler's on one gang for each reason to wait. Oldest first."""
+
+    async def listed(selector: str) -> list[Obj]:
+        return await client.list(EVENTS, live.namespace, field_selector=selector)
+
+    samples: dict[str, Obj] = {}
+    for gang in live.gangs:
+        if (waiting := status_of(gang).get("waiting")) and waiting["reason"] != "HeldBack":
+            samples.setdefault(waiting["reason"], gang)
+    gangs = list(samples.values())[:_GANGS_ASKED_ABOUT]
+    decisions = []
+    if gangs:
+        # Pod names come back, so only the UID tells a pod's Events from its predecessor's.
+        selector = f"{labels.PODGANG} in ({','.join(map(name_of, gangs))})"
+        pods = await client.list(PODS, live.namespace, label_selector=selector)
+        uids = {
+            pod["metadata"]["uid"] for pod in pods if find(pod, "Ready").get("status") != "True"
+        }
+        warnings = await listed("involvedObject.kind=Pod,type=Warning")
+        decisions += [event for event in warnings if event["involvedObject"].get("uid") in uids]
+    objects = {
+        (obj["kind"], obj["name"]): gang["metadata"]["creationTimestamp"]
+        for gang in gangs
+        for obj in status_of(gang).get("schedulerObjects", ())
+    }
+    for kind in sorted({kind for kind, _ in objects}):
+        for event in await listed(f"involvedObject.kind={kind}"):
+            born = objects.get((kind, event["involvedObject"].get("name")))
+            if born and _time(event) >= born:
+                decisions.append(event)
+    own = await listed(f"involvedObject.uid={live.manifest['metadata']['uid']}")
+    return sorted([*_latest(own), *_latest(decisions)], key=lambda entry: entry["time"])
+
+
+def _latest(events: Iterable[Obj]) -> list[Obj]:
+    """The same words about many pods count once."""
+    merged: dict[tuple[str, str], Obj] = {}
+    for event in sorted(events, key=lambda event: (_time(event), event["metadata"]["name"])):
+        subject = event["involvedObject"]
+        key = event.get("reason", ""), event.get("message", "")
+        times = event.get("series", {}).get("count") or event.get("count") or 1
+        earlier = merged.pop(key, {}).get("count", 0)
+        merged[key] = {
+            "time": _time(event),
+            "source": event.get("reportingComponent") or event.get("source", {}).get("component"),
+            "object": f"{subject.get('kind')}/{subject.get('name')}",
+            "type": event.get("type", "Normal"),
+            "reason": key[0],
+            "message": key[1],
+            "count": earlier + times,
+        }
+    return list(merged.values())[-_EVENTS_KEPT:]
+
+
+def _time(event: Obj) -> str:
+    """To the second, in whichever field this generation of the Events API keeps it."""
+    latest = event.get("series", {}).get("lastObservedTime") or event.get("lastTimestamp")
+    return f"{(latest or event.get('eventTime') or event['metadata']['creationTimestamp'])[:19]}Z"

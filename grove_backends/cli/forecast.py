@@ -1,0 +1,183 @@
+"""What moving a live set to another backend would gain, lose and restart.
+
+The operator's own planner answers, from the cluster's APIs, queues and topologies.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import get_args
+
+from rich.text import Text
+
+from grove_backends.api import labels, names
+from grove_backends.api.types import Obj
+from grove_backends.backends.cluster import Cluster, Kind
+from grove_backends.backends.registry import Registry
+from grove_backends.backends.requirements import Finding, Grade
+from grove_backends.cli.live import LiveSet, backend_of, children, name_of, replica_of
+from grove_backends.cli.screen import count, line
+from grove_backends.kube.client import Client
+from grove_backends.kube.resources import CONTROLLER_REVISIONS, CRDS
+from grove_backends.operator.facts import resource
+from grove_backends.plan import kinds
+from grove_backends.plan.accepted import read_revision
+from grove_backends.plan.conditions import find
+from grove_backends.plan.meta import labels_of
+from grove_backends.plan.preview import Preview, preview
+from grove_backends.plan.revisions import own_revisions
+from grove_backends.plan.settings import Settings
+
+_BEST_FIRST = get_args(Grade)
+
+
+async def forecast(
+    client: Client, live: LiveSet, target: str, registry: Registry, settings: Settings
+) -> Obj:
+    # Only a label that changes clears the gangs' own.
+    relabelled = labels_of(live.manifest).get(labels.BACKEND) != target
+    staying = [] if relabelled else [g for g in live.gangs if _overrides(g, target)]
+    kept = set(map(name_of, staying))
+    moving = [g for g in live.gangs if backend_of(g) != target and name_of(g) not in kept]
+    sources = sorted(set(map(backend_of, moving)))
+
+    cluster = await _facts(client, _kinds(registry, [*sources, target]))
+    revisions = own_revisions(
+        live.manifest, await children(client, CONTROLLER_REVISIONS, live.manifest)
+    )
+    accepted = read_revision(revisions[-1], live.manifest) if revisions else None
+
+    def on(backend: str) -> Preview:
+        return preview(
+            live.manifest,
+            registry,
+            cluster,
+            settings=settings,
+            others=list(cluster.all(kinds.BINDING)),
+            previous=accepted.manifest if accepted else None,
+            backend=backend,
+            pods=False,
+        )
+
+    after = on(target)
+    changes = [c for source in sources for c in _changes(source, on(source), after)]
+    running = [gang for gang in moving if live.pods(gang, "scheduledReplicas")]
+    at_a_time = accepted.spec.update_strategy.max_unavailable if accepted else 1
+    on_delete = bool(accepted and accepted.on_delete)
+    return {
+        "name": live.name,
+        "namespace": live.namespace,
+        "from": sources,
+        "to": target,
+        "refusal": _refusal(live, registry, target, after),
+        "gained": [change for better, change in changes if better],
+        "lost": [change for better, change in changes if not better],
+        "replicas": live.replicas,
+        "maxUnavailable": at_a_time,
+        "onDelete": on_delete,
+        "restartedGangs": len(running),
+        "restartedPods": sum(live.pods(gang, "scheduledReplicas") for gang in running),
+        "unplacedGangs": len(moving) - len(running),
+        "stayingGangs": sorted(kept),
+        "downtime": not on_delete and live.replicas <= at_a_time and _stops_all(live, running),
+    }
+
+
+def describe(move: Obj) -> Iterator[Text]:
+    source = f"from {', '.join(move['from'])} " if move["from"] else ""
+    yield line((f"{move['namespace']}/{move['name']}", "bold"), f": {source}to {move['to']}")
+    for title, style in (("gained", "green"), ("lost", "yellow")) if move["from"] else ():
+        rows = [
+            f"{c['requirement']}: {c['before']} on {c['from']}, then {c['after']} ({c['detail']})"
+            for c in move[title]
+        ]
+        for row in rows or ["nothing"]:
+            yield line((f"  {title:<10}", style if rows else ""), row)
+    if move["restartedGangs"]:
+        pace = f"{count(move['maxUnavailable'], 'replica')} of {move['replicas']} at a time"
+        pace = "each gang once you delete its pods (OnDelete)" if move["onDelete"] else pace
+        what = f"{count(move['restartedPods'], 'pod')} in {count(move['restartedGangs'], 'gang')}"
+        yield line(f"  restarted {what}, {pace}")
+    else:
+        yield line("  restarted nothing")
+    if move["unplacedGangs"]:
+        yield line(f"  at once   {count(move['unplacedGangs'], 'gang')} with no pod placed")
+    if staying := move["stayingGangs"]:
+        more = f" and {len(staying) - 1} more" if staying[1:] else ""
+        yield line(f"  staying   gang {staying[0]}{more}, by its own {labels.BACKEND} label")
+    if move["downtime"]:
+        yield line(("  downtime  ", "bold red"), "no replica is left to serve during the move")
+
+
+def _overrides(gang: Obj, target: str) -> bool:
+    notes = gang["metadata"].get("annotations", {})
+    asked = labels_of(gang).get(labels.BACKEND, target)
+    return bool(notes.get(labels.INHERITED_BACKEND) == target != asked)
+
+
+def _stops_all(live: LiveSet, restarted: list[Obj]) -> bool:
+    """A replica is down while its base gang is."""
+    bases = [g for g in live.gangs if name_of(g) == names.replica(live.name, replica_of(g))]
+    serving = {name_of(gang) for gang in bases if live.pods(gang, "scheduledReplicas")}
+    return bool(serving) and serving <= set(map(name_of, restarted))
+
+
+def _refusal(live: LiveSet, registry: Registry, target: str, after: Preview) -> Obj | None:
+    accepted = find(live.manifest, "Accepted")
+    if registry.get(target) is None:
+        message = f"no enabled backend is named {target!r}; use one of {', '.join(registry.names)}"
+        return {"reason": "UnknownBackend", "message": message}
+    if accepted.get("reason") == "ManagedByGrove":
+        return {"reason": accepted["reason"], "message": accepted["message"]}
+    if after.problems:
+        return {"reason": "InvalidSpec", "message": "; ".join(map(str, after.problems))}
+    if after.blocker:
+        return {"reason": after.blocker.reason, "message": after.blocker.message}
+    return None
+
+
+def _changes(source: str, before: Preview, after: Preview) -> Iterator[tuple[bool, Obj]]:
+    """Each verdict that differs, and whether for the better."""
+    old, new = _weakest(before.findings), _weakest(after.findings)
+    if not (old and new):
+        # A scheduler that is gone enforces nothing, and the move can only gain.
+        old = {name: Finding(name, "ignored", "") for name in new}
+    for name in {**old, **new}:
+        # What only one backend reports is a shortcoming of that one.
+        unremarked = Finding(name, "enforced", "nothing stands in its way")
+        was, will = old.get(name, unremarked), new.get(name, unremarked)
+        if was.verdict != will.verdict:
+            change = {"from": source, "before": was.verdict, "after": will.verdict}
+            yield _rank(will) < _rank(was), {"requirement": name, **change, "detail": will.detail}
+
+
+def _weakest(findings: list[Finding]) -> dict[str, Finding]:
+    return {finding.requirement: finding for finding in sorted(findings, key=_rank)}
+
+
+def _rank(finding: Finding) -> int:
+    return _BEST_FIRST.index(finding.verdict)
+
+
+def _kinds(registry: Registry, backends: Iterable[str]) -> dict[Kind, bool]:
+    """Those that these backends use, and whether their objects are read too."""
+    used = {kinds.BINDING: True}
+    for backend in filter(None, map(registry.get, backends)):
+        used = dict.fromkeys(backend.writes, False) | used
+        used |= dict.fromkeys(filter(None, (*backend.reads, backend.topology_kind)), True)
+    return used
+
+
+async def _facts(client: Client, used: dict[Kind, bool]) -> Cluster:
+    served, schemas, objects = {}, {}, {}
+    for kind, is_read in used.items():
+        versions = [v for v in kind.versions if kind.plural in await client.served(kind.group, v)]
+        served[kind] = tuple(versions)
+        if not versions:
+            continue
+        crd = await client.get(CRDS, None, str(kind))
+        for version in crd["spec"]["versions"] if crd else ():
+            if version["name"] == versions[0]:
+                schemas[kind] = version["schema"]["openAPIV3Schema"]
+        if is_read:
+            found = await client.list(resource(kind, versions[0]))
+            objects[kind] = {(o["metadata"].get("namespace", ""), name_of(o)): o for o in found}
+    return Cluster(served, schemas, objects)

@@ -1,0 +1,134 @@
+"""Reads a running PodCliqueSet, and turns a cluster's errors into one line each."""
+
+import asyncio
+import re
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Annotated
+
+import typer
+
+from grove_backends.api import labels
+from grove_backends.api.types import Obj
+from grove_backends.cli.errors import Failure
+from grove_backends.cli.screen import plain
+from grove_backends.kube.client import ApiError, Client, ConfigError
+from grove_backends.kube.resources import Resource
+from grove_backends.operator.facts import resource
+from grove_backends.plan import kinds
+from grove_backends.plan.meta import labels_of, number, owns, status_of
+
+SETS, GANGS, CLIQUES = map(resource, (kinds.SET, kinds.GANG, kinds.CLIQUE))
+
+SetName = Annotated[str, typer.Argument(metavar="NAME", help="The PodCliqueSet.")]
+
+_NAME = re.compile(r"[a-z0-9][-a-z0-9.]*")
+_LONGEST_LABEL = 63
+_NAMES_SUGGESTED = 5
+_POLL_SECONDS = 0.5
+_OUTAGE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class LiveSet:
+    manifest: Obj
+    # By replica, with the base gang first.
+    gangs: list[Obj]
+    cliques: dict[str, Obj]
+
+    @property
+    def name(self) -> str:
+        return name_of(self.manifest)
+
+    @property
+    def namespace(self) -> str:
+        return str(self.manifest["metadata"]["namespace"])
+
+    @property
+    def status(self) -> Obj:
+        return status_of(self.manifest)
+
+    @property
+    def replicas(self) -> int:
+        return int(self.status.get("replicas") or self.manifest["spec"].get("replicas", 0))
+
+    def pods(self, gang: Obj, counter: str) -> int:
+        """A figure of the PodCliques' status, such as `readyReplicas`, summed over a gang."""
+        cliques = (self.cliques.get(role["name"]) for role in gang["spec"].get("podgroups", ()))
+        return sum(status_of(clique).get(counter, 0) for clique in cliques)
+
+
+def name_of(obj: Obj) -> str:
+    return str(obj["metadata"]["name"])
+
+
+def replica_of(gang: Obj) -> int:
+    return number(labels_of(gang).get(labels.REPLICA_INDEX)) or 0
+
+
+def backend_of(gang: Obj) -> str:
+    """The backend that runs it. Its label may already ask for another."""
+    return str(gang["spec"].get("epoch", {}).get("backend", ""))
+
+
+@asynccontextmanager
+async def connected(kubeconfig: str | None, context: str | None) -> AsyncIterator[Client]:
+    try:
+        async with await Client.connect(kubeconfig, context) as client:
+            yield client
+    except ConfigError as error:
+        raise Failure(plain(str(error))) from None
+    except ApiError as error:
+        remedies = {
+            0: "; check that the cluster is up, and --kubeconfig and --context",
+            401: "; the cluster does not accept the kubeconfig's credentials",
+            403: "; ask for that permission, or use another --context",
+        }
+        raise Failure(plain(error.message) + remedies.get(error.status, "")) from None
+
+
+async def children(client: Client, kind: Resource, manifest: Obj) -> list[Obj]:
+    name, namespace = name_of(manifest), manifest["metadata"]["namespace"]
+    if len(name) > _LONGEST_LABEL:
+        return []
+    selector = f"{labels.MANAGED_BY}={labels.MANAGER},{labels.PART_OF}={name}"
+    return await client.list(kind, namespace, label_selector=selector)
+
+
+async def observe(client: Client, namespace: str, name: str) -> LiveSet:
+    manifest = await client.get(SETS, namespace, name) if _NAME.fullmatch(name) else None
+    if manifest is None:
+        raise Failure(await _why_absent(client, namespace, name))
+    gangs, cliques = [await children(client, kind, manifest) for kind in (GANGS, CLIQUES)]
+    gangs = [gang for gang in gangs if owns(manifest, gang)]
+    gangs.sort(key=lambda gang: (replica_of(gang), len(name_of(gang)), name_of(gang)))
+    return LiveSet(manifest, gangs, {name_of(clique): clique for clique in cliques})
+
+
+async def observations(client: Client, namespace: str, name: str) -> AsyncIterator[LiveSet]:
+    """The set again and again. After the first answer it sits out a short outage."""
+    answered = None
+    while True:
+        began = time.monotonic()
+        try:
+            live = await observe(client, namespace, name)
+        except ApiError as error:
+            passing = error.status in (0, 429) or error.status >= 500
+            if not passing or answered is None or began - answered > _OUTAGE_SECONDS:
+                raise
+        else:
+            answered = time.monotonic()
+            yield live
+        # A large set, or a slow server, is asked less often.
+        await asyncio.sleep(max(_POLL_SECONDS, min(10, 2 * (time.monotonic() - began))))
+
+
+async def _why_absent(client: Client, namespace: str, name: str) -> str:
+    if SETS.plural not in await client.served(SETS.group, SETS.version):
+        return "the cluster lacks the CRDs; run: grove-backends crds | kubectl apply -f -"
+    names = [name_of(found) for found in await client.list(SETS, namespace)]
+    more = ", ..." if len(names) > _NAMES_SUGGESTED else ""
+    hint = f"it has {', '.join(names[:_NAMES_SUGGESTED])}{more}" if names else "try another with -n"
+    return f"there is no PodCliqueSet {name!r} in namespace {namespace!r}; {hint}"

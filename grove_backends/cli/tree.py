@@ -1,0 +1,181 @@
+"""Draws an explanation. Parts that are alike are folded, so that a large set fits a screen."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from datetime import datetime
+from itertools import groupby
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+from rich.tree import Tree
+
+from grove_backends.api.types import Obj
+from grove_backends.cli.screen import count, line
+
+_NEVER_FOLDED = {"replica": 3, "gang": 3, "clique": 6}
+_KINDS_SHOWN = 8
+_RANGES_SHOWN = 6
+_LONGEST_MESSAGE = 600
+# The status in which a condition needs attention. `Available` is told by the tree itself.
+_TROUBLES = {
+    "Accepted": ("False",),
+    "Translated": ("False",),
+    "FullyEnforced": ("False",),
+    "TopologyLevelsUnavailable": ("True", "Unknown"),
+}
+
+
+def draw(report: Obj, *, fold: bool = True) -> Group:
+    available, desired = report["availableReplicas"], report["desiredReplicas"]
+    tree = Tree(
+        line(
+            (f"{report['namespace']}/{report['name']}", "bold"),
+            f" on {report['backend']}: " if report["backend"] else ": ",
+            (f"{available} of {count(desired, 'replica')} available", _style(available >= desired)),
+        ),
+        guide_style="dim",
+    )
+    for replica, alike in _folded(report["replicas"], "replica", _replica_kind, fold, tree):
+        others = _ranges([other["index"] for other in alike])
+        note = f"  (and {len(alike)} like it: {others})" if alike else ""
+        _draw_replica(tree.add(line(f"replica {replica['index']}", (note, "dim"))), replica, fold)
+    sections = [[tree], list(_findings(report)), list(_events(report))]
+    return Group(*[part for parts in sections if parts for part in (Text(), *parts)][1:])
+
+
+def _draw_replica(branch: Tree, replica: Obj, fold: bool) -> None:
+    for gang, alike in _folded(replica["gangs"], "gang", _gang_kind, fold, branch):
+        moving = gang["requestedBackend"] != gang["backend"]
+        node = branch.add(
+            line(
+                f"gang {gang['name']}: ",
+                (gang["phase"], _style(gang["ready"])),
+                f" on {gang['backend']}",
+                (f", asked to move to {gang['requestedBackend']}" if moving else "", "cyan"),
+                *_reason(gang["waiting"]),
+                _and_more(alike),
+            )
+        )
+        for clique, more in _folded(gang["cliques"], "clique", _clique_kind, fold, node):
+            node.add(line(*_clique(clique, gang["waiting"]), _and_more(more)))
+        for kind, objects in groupby(gang["schedulerObjects"], _object_kind):
+            names = [obj["name"] for obj in objects]
+            for name in names[:1] if fold else names:
+                note = f" and {len(names) - 1} more" if fold and names[1:] else ""
+                node.add(line((f"{kind} {name}{note}", "dim")))
+
+
+def _clique(clique: Obj, said_above: Obj | None) -> Iterator[str | tuple[str, str]]:
+    yield f"clique {clique['name']}: {clique['ready']}/{clique['pods']} ready"
+    if clique["ready"] < clique["pods"]:
+        held = f", {clique['heldBack']} held back" if clique["heldBack"] else ""
+        yield f", {clique['placed']} placed{held}, needs {clique['minimum']}"
+    if _code(clique["waiting"]) != _code(said_above):
+        yield from _reason(clique["waiting"])
+
+
+def _findings(report: Obj) -> Iterator[RenderableType]:
+    if not report["observed"]:
+        message = "the operator has not seen the latest spec; check that it watches this namespace"
+        yield line(("Not observed", "bold yellow"), f": {message}")
+    waiting = report["waiting"] or {}
+    for found in report["conditions"]:
+        message = found.get("message", "")
+        said_below = message and message in waiting.get("message", "")
+        if found["status"] in _TROUBLES.get(found["type"], ()) and not said_below:
+            yield line(
+                (f"{found['type']}={found['status']}", "bold yellow"), f" ({found['reason']})"
+            )
+            yield from (_indented(line(_clipped(part))) for part in message.splitlines())
+    if (switch := report["switch"]) and switch["state"] != "Done":
+        progress = f": {switch['state']}, {switch['progress']} gangs moved"
+        yield line((f"Switch to {switch['target']}", "bold cyan"), progress)
+    if report["updateWaitsFor"] and not waiting:
+        yield line(("The update waits", "bold cyan"), f" for {report['updateWaitsFor']}")
+    if waiting:
+        yield line((f"Waiting ({waiting['reason']})", "bold yellow"), f": {waiting['message']}")
+        if detail := waiting.get("detail"):
+            yield _indented(line(_clipped(detail)))
+
+
+def _events(report: Obj) -> Iterator[RenderableType]:
+    if refusal := report.get("eventsUnavailable"):
+        yield line((f"Events are not shown: {refusal}", "dim"))
+    if report["events"]:
+        yield line(("Recent events", "bold"))
+    for event in report["events"]:
+        when = datetime.fromisoformat(event["time"]).astimezone().strftime("%b %d %H:%M:%S")
+        times = f" ({event['count']} times)" if event["count"] > 1 else ""
+        yield _indented(
+            line(
+                (f"{when} {event['source'] or event['object']} ", "dim"),
+                (event["reason"], "yellow" if event["type"] == "Warning" else ""),
+                f"{times}: {_clipped(event['message'])}",
+            )
+        )
+
+
+def _folded(
+    parts: Sequence[Obj], noun: str, kind_of: Callable[[Obj], Hashable], fold: bool, parent: Tree
+) -> Iterator[tuple[Obj, list[Obj]]]:
+    """One part of each kind, with its likes. What is left out is noted on `parent`."""
+    if not fold or len(parts) <= _NEVER_FOLDED[noun]:
+        yield from ((part, []) for part in parts)
+        return
+    by_kind: dict[Hashable, list[Obj]] = {}
+    for part in parts:
+        by_kind.setdefault(kind_of(part), []).append(part)
+    kinds = list(by_kind.values())
+    if len(kinds) > _KINDS_SHOWN:
+        kinds.sort(key=lambda alike: not any(p["waiting"] for p in alike[0].get("gangs", alike)))
+    yield from ((first, alike) for first, *alike in kinds[:_KINDS_SHOWN])
+    if rest := sum(map(len, kinds[_KINDS_SHOWN:])):
+        parent.add(line((f"and {count(rest, f'other {noun}')}; --all shows them", "dim")))
+
+
+def _replica_kind(replica: Obj) -> Hashable:
+    return frozenset(map(_gang_kind, replica["gangs"]))
+
+
+def _gang_kind(gang: Obj) -> Hashable:
+    templates = frozenset(clique["template"] for clique in gang["cliques"])
+    state = gang["phase"], gang["backend"], gang["requestedBackend"], _code(gang["waiting"])
+    return state, templates
+
+
+def _clique_kind(clique: Obj) -> Hashable:
+    return clique["template"], clique["pods"], clique["ready"], _code(clique["waiting"])
+
+
+def _object_kind(obj: Obj) -> str:
+    return f"{obj['kind']}.{obj['apiVersion'].rpartition('/')[0]}".rstrip(".")
+
+
+def _ranges(numbers: Sequence[int]) -> str:
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda p: p[1] - p[0])]
+    spans = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs]
+    return ", ".join(spans[:_RANGES_SHOWN]) + (", ..." if spans[_RANGES_SHOWN:] else "")
+
+
+def _code(waiting: Obj | None) -> str | None:
+    return waiting["reason"] if waiting else None
+
+
+def _reason(waiting: Obj | None) -> list[tuple[str, str]]:
+    return [(f" - {_clipped(waiting['message'])}", "yellow")] if waiting else []
+
+
+def _and_more(alike: Sequence[Obj]) -> tuple[str, str]:
+    return f"  (and {len(alike)} like it)" if alike else "", "dim"
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= _LONGEST_MESSAGE else text[:_LONGEST_MESSAGE] + "..."
+
+
+def _indented(text: Text) -> RenderableType:
+    return Padding(text, (0, 0, 0, 2), expand=False)
+
+
+def _style(good: bool) -> str:
+    return "green" if good else "yellow"
