@@ -14,6 +14,7 @@ from benchmarks.shapes import NAMESPACE
 class Write(NamedTuple):
     verb: str
     resource: str
+    namespace: str | None
     status: int
     received: float
     answered: float
@@ -54,11 +55,12 @@ class Audit:
         write = Write(
             event["verb"],
             "/".join(filter(None, (target.get("resource"), target.get("subresource")))),
+            target.get("namespace"),
             event["responseStatus"]["code"],
             datetime.fromisoformat(event["requestReceivedTimestamp"]).timestamp(),
             datetime.fromisoformat(event["stageTimestamp"]).timestamp(),
         )
-        measured = target.get("namespace") == NAMESPACE and write.status < 300
+        measured = write.namespace == NAMESPACE and write.status < 300
         if user == "admin":
             self.orders.append(write)
         elif user == "kubelet":

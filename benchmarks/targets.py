@@ -80,9 +80,8 @@ def _lines(
     yield from line("Operator CPU", "cpu_seconds", "s", cpu)
     if tenth:
         for name, key in (("Time", "exist_seconds"), ("CPU", "cpu_seconds"), ("Writes", "writes")):
-            yield from line(
-                f"{name} against a tenth the size", key, "x", when_large(12), tenth[key]
-            )
+            if small := tenth.get(key):
+                yield from line(f"{name} against a tenth the size", key, "x", when_large(12), small)
     yield from line("Peak memory", "peak_mib", "MiB", when_large(300))
     yield from line("Peak memory on restart", "restart_peak_mib", "MiB", when_large(300))
     noise = when_large(_MEMORY_NOISE_PERCENT)

@@ -123,12 +123,19 @@ class Trial:
         }
 
     async def _idle_restart(self) -> Obj:
+        """Idleness may be a wait for a listing, so it must first replace a pod of another set."""
         await asyncio.to_thread(self._subject.stop)
+        lost = (await self._client.list(PODS, WARM_UP))[0]["metadata"]
+        await self._client.delete(PODS, WARM_UP, lost["name"], uid=lost["uid"], grace_seconds=0)
         self._audit.read()
-        writes = len(self._audit.writes)
+        writes, before = self._audit.writes, len(self._audit.writes)
         self._subject.start()
+        await self._until(
+            "the operator to work again",
+            lambda: any(write.creates and write.resource == "pods" for write in writes[before:]),
+        )
         await self._idle()
-        made = self._audit.writes[writes:]
+        made = [write for write in writes[before:] if write.namespace != WARM_UP]
         return {
             "restart_writes": len(made),
             "restart_writes_by_resource": breakdown(made),
