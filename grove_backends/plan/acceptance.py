@@ -8,6 +8,7 @@ from grove_backends.api.admission import check_topology, review, topology_name, 
 from grove_backends.api.base import dump
 from grove_backends.api.podcliqueset import SetSpec, Sharing
 from grove_backends.api.problems import Problem
+from grove_backends.api.rules.topology import topology_warnings
 from grove_backends.api.types import Obj
 from grove_backends.plan.accepted import FORMAT, Accepted
 from grove_backends.plan.diff import without_nulls
@@ -96,6 +97,7 @@ def _topology(
         levels = binding_levels(bindings[name])
         problems = check_topology(spec, levels, name)
         if not problems:
+            decision.warnings += topology_warnings(spec, levels)
             return {"name": name, "levels": [{"domain": d, "key": k} for d, k in levels]}
     else:
         decision.binding_missing = True

@@ -45,8 +45,9 @@ def _read_gang(replica: Replica, gang: Gang) -> None:
     else:
         others = (g.live["spec"].get("restarts", 0) for g in replica.gangs if g.live)
         gang.restarts = max(others, default=0)
+    unborn = (gang.epoch.number, gang.epoch.next_cohort)
     ahead = any(
-        pod.live and (pod.epoch or 0) > gang.epoch.number
+        pod.live and (pod.epoch or 0, pod.cohort or 0) >= unborn
         for clique in gang.cliques
         for pod in clique.pods.values()
     )

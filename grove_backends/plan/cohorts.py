@@ -44,7 +44,7 @@ def translate_cohorts(replica: Replica, gang: Gang) -> bool:
         if not translation.usable or cohort.closed:
             continue
         if cohort.seal is None:
-            cohort.seal = translation.seal or None
+            cohort.seal = translation.seal
         elif cohort.seal != translation.seal:
             cohort.closed = closed = True
     if closed:

@@ -61,7 +61,12 @@ def read_epoch(stored: Obj) -> Epoch:
 
 def write_epoch(epoch: Epoch) -> Obj:
     cohorts = [
-        {"id": c.id, "minimums": c.minimums, **_set(seal=c.seal, closed=c.closed, spare=c.spare)}
+        {
+            "id": c.id,
+            "minimums": c.minimums,
+            **({} if c.seal is None else {"seal": c.seal}),
+            **_set(closed=c.closed, spare=c.spare),
+        }
         for c in epoch.cohorts
     ]
     return {

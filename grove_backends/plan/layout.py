@@ -12,7 +12,8 @@ from grove_backends.plan.state import Clique, Gang, Group, Replica
 _REFERENCE_BYTES = 36
 
 
-def lay_out(replica: Replica) -> None:
+def lay_out(replica: Replica, *, sample: bool = False) -> None:
+    """A `sample` has only the first scaled gang of each group: the others are like it."""
     accepted = replica.accepted
     constraint = accepted.template.topology_constraint
     base = _add_gang(replica, names.replica(accepted.name, replica.index), constraint)
@@ -20,7 +21,7 @@ def lay_out(replica: Replica) -> None:
         name = names.child(accepted.name, replica.index, template.name)
         replica.standalone.append(_add_clique(replica, name, template, base, replica.owner))
     for group_template in accepted.groups.values():
-        _add_group(replica, group_template, base)
+        _add_group(replica, group_template, base, sample)
     room = limits.PODS_PER_SET - replica.observed.pods_elsewhere
     room -= sum(sum(_stored_sizes(gang).values()) for gang in replica.gangs)
     for gang in replica.gangs:
@@ -63,7 +64,7 @@ def _add_clique(
     return gang.cliques[-1]
 
 
-def _add_group(replica: Replica, template: GroupTemplate, base: Gang) -> None:
+def _add_group(replica: Replica, template: GroupTemplate, base: Gang, sample: bool) -> None:
     accepted = replica.accepted
     name = names.child(accepted.name, replica.index, template.name)
     live = _own(replica, kinds.GROUP, name, replica.owner)
@@ -80,7 +81,7 @@ def _add_group(replica: Replica, template: GroupTemplate, base: Gang) -> None:
         group.size = present
         group.over_limit = _refusal(name, replicas, f"{limits.PODS_PER_SET:,} pods a set", present)
     constraint = template.topology_constraint or base.constraint
-    for index in range(group.size):
+    for index in range(min(group.size, template.min_available + 1) if sample else group.size):
         gang = base
         if index >= template.min_available:
             gang_name = names.scaled_gang(name, index, template.min_available)

@@ -26,7 +26,7 @@ def move_gangs(replica: Replica) -> None:
     if waiting and replica.has_turn and not flying:
         # What is down already costs least; the base gang, which the others need, costs most.
         gang = min(waiting, key=lambda gang: (gang.available, gang.is_base))
-        if gang.is_base or base_lets_start(replica, gang):
+        if base_lets_start(replica, gang):
             _move(gang)
 
 

@@ -30,13 +30,15 @@ def gang_hold(replica: Replica, gang: Gang) -> Waiting | None:
         return Waiting(blocker.reason, blocker.message)
     if not replica.plan.reached(seconds(gang.retry.get("notBefore"))):
         return Waiting("HeldBack", f"it timed out, and tries again at {gang.retry['notBefore']}")
-    if not gang.is_base and not any(gang.members()) and not base_lets_start(replica, gang):
+    if not any(gang.members()) and not base_lets_start(replica, gang):
         return Waiting("HeldBack", f"it waits for base gang {replica.gangs[0].name} to be placed")
     return next(filter(None, (missing_api(replica, clique) for clique in gang.cliques)), None)
 
 
 def base_lets_start(replica: Replica, gang: Gang) -> bool:
     base = replica.gangs[0]
+    if gang is base:
+        return True
     # One that has run before need not wait while the base gang replaces a pod.
     has_run = gang.was_whole or gang.epoch.number > 0
     if not (base.scheduled or (base.was_whole and has_run)):

@@ -48,13 +48,12 @@ def plan_replica(
 def translations(accepted: Accepted, owner: Obj, world: World) -> list[Translation]:
     """What the backend makes of a new replica's base gang, and of a scaled gang of each group."""
     replica = Replica(accepted, 0, Observed(owner, {}), world, Plan(0), has_turn=False)
-    lay_out(replica)
+    lay_out(replica, sample=True)
     link_parents(replica)
-    unlike = {gang.is_base or gang.cliques[0].group: gang for gang in replica.gangs}.values()
-    for gang in unlike:
+    for gang in replica.gangs:
         gang.epoch.backend = gang.requested = accepted.backend
         check_gang(replica, gang)
-    return [gang.present for gang in unlike]
+    return [gang.present for gang in replica.gangs]
 
 
 def _observe(replica: Replica) -> None:

@@ -3,7 +3,6 @@
 from grove_backends.api import labels
 from grove_backends.api.types import Obj
 from grove_backends.plan.meta import labels_of, status_of
-from grove_backends.plan.observed import Pod
 from grove_backends.plan.recipes import recipe_from_clique
 from grove_backends.plan.release import base_lets_start
 from grove_backends.plan.slots import index_of
@@ -64,8 +63,8 @@ def hold_recipes(replica: Replica, gang: Gang) -> None:
 def wants_turn(replica: Replica) -> bool:
     if not replica.accepted.rolling:
         return False
-    return any(c.outdated() and not c.gang.blocked for c in replica.standalone) or any(
-        unit_outdated(unit) and not unit[0].gang.blocked
+    return any(c.outdated() and c.gang.may_restart for c in replica.standalone) or any(
+        unit_outdated(unit) and unit[0].gang.may_restart
         for group in replica.groups
         for unit in group.units
     )
@@ -74,69 +73,48 @@ def wants_turn(replica: Replica) -> bool:
 def roll_group(replica: Replica, group: Group) -> None:
     if not group.updating:
         return
-    outdated = [i for i, u in enumerate(group.units) if unit_outdated(u) and not u[0].gang.blocked]
-    # A new replica that runs but is not available suggests that the template is at fault.
-    failing = any(
-        any(clique.bad and not clique.available for clique in unit)
-        for index, unit in enumerate(group.units)
-        if index not in outdated
-    )
-    step = group.selection.get("current")
     serving = []
-    for index in outdated:
-        unit = group.units[index]
+    for index, unit in enumerate(group.units):
+        if not (unit_outdated(unit) and unit[0].gang.may_restart):
+            continue
         if all(clique.available for clique in unit):
             serving.append(index)
-        elif not any(clique.bound for clique in unit) or (
-            replica.has_turn and (index == step or (step is None and not failing))
-        ):
+        elif replica.has_turn or not any(clique.bound for clique in unit):
             _restart_unit(replica, group, index)
-    if not (replica.has_turn and serving) or failing or group.available_units < group.minimum:
+    # A new replica that has its nodes and is not available may be showing a fault in the template.
+    unproven = any(_starting(c) for unit in group.units for c in unit if not c.available)
+    if not (replica.has_turn and serving) or unproven or group.available_units < group.minimum:
         return
-    index = serving[0] if step is None else step
+    index = group.selection.get("current", serving[0])
     gang = group.units[index][0].gang
-    if (
-        index not in serving
-        or gang.disturbed
-        or not (gang.is_base or base_lets_start(replica, gang))
-    ):
+    if index not in serving or gang.disturbed or not base_lets_start(replica, gang):
         return
     if _selection(group.live, UNIT_SELECTION).get("current") == index:
         _restart_unit(replica, group, index)
-    elif not any(_starting(c) for unit in group.units for c in unit if not c.available):
+    else:
         group.selection = {**group.selection, "current": index}
 
 
 def roll_clique(replica: Replica, clique: Clique) -> None:
+    """Pods that do not serve go together. Those that do go singly, each recorded first."""
     gang = clique.gang
-    if not clique.updating or gang.blocked:
+    if not (clique.updating and gang.may_restart):
         return
     outdated = clique.outdated()
-    failing = any(p.bad and p.template_hash == clique.latest.hash for p in clique.members.values())
-    step = index_of(clique.name, clique.selection.get("current", ""))
-    chosen = clique.members.get(step) if step is not None else None
-    may_drop_unready = replica.has_turn and not failing and (step is None or chosen in outdated)
-    idle = [
-        pod
-        for pod in outdated
-        if not pod.ready
-        and (may_drop_unready or not pod.node or (replica.has_turn and pod is chosen))
-    ]
+    idle = [pod for pod in outdated if not pod.ready and (replica.has_turn or not pod.node)]
+    witnesses = replica.witnesses(gang) if idle else []
     for pod in idle:
-        replica.plan.delete_pod(pod, replica.witnesses(gang), if_unchanged=True)
-    serving = [pod for pod in outdated if pod.ready]
-    if idle or not (replica.has_turn and serving and _may_take_one(clique)):
+        replica.plan.delete_pod(pod, witnesses, if_unchanged=True)
+    if idle or not (replica.has_turn and outdated and _may_take_one(clique)):
         return
-    if step is None:
-        oldest = min(serving, key=lambda pod: (pod.created_at, len(pod.name), pod.name))
+    if (current := clique.selection.get("current")) is None:
+        oldest = min(outdated, key=lambda pod: (pod.created_at, len(pod.name), pod.name))
         clique.selection = {**clique.selection, "current": oldest.name, "readyBefore": clique.fine}
-    elif chosen in serving and chosen is not None:
-        _take(replica, gang, chosen)
-
-
-def _take(replica: Replica, gang: Gang, pod: Pod) -> None:
-    gang.disturbed = True
-    replica.plan.delete_pod(pod, replica.witnesses(gang, pods=True))
+        return
+    step = index_of(clique.name, current)
+    if chosen := next((p for p in outdated if index_of(clique.name, p.name) == step), None):
+        gang.disturbed = True
+        replica.plan.delete_pod(chosen, replica.witnesses(gang, pods=True))
 
 
 def _may_take_one(clique: Clique) -> bool:

@@ -87,8 +87,8 @@ class SchedulerObjects:
         # An empty list of owners asks to leave the controller's place to the scheduler.
         controller = "ownerReferences" not in rendered["metadata"]
         metadata = {
-            **rendered["metadata"],
-            "labels": {**labels_of(rendered), **tags},
+            **body["metadata"],
+            "labels": {**labels_of(body), **tags},
             "ownerReferences": [owner_reference(self.podgang, controller=controller)],
         }
         managed = {

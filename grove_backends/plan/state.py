@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from heapq import nsmallest
 
 from grove_backends.api.podcliqueset import CliqueTemplate, GroupTemplate, TopologyConstraint
 from grove_backends.api.types import Obj
@@ -176,8 +177,14 @@ class Gang:
         return self.present.blocker is not None
 
     @property
+    def may_restart(self) -> bool:
+        """Nothing is taken down that could not start again, nor before it can be recorded."""
+        return self.live is not None and not self.blocked
+
+    @property
     def wants_move(self) -> bool:
-        return self.requested != self.epoch.backend and self.target.blocker is None
+        possible = self.live is not None and self.target.blocker is None
+        return possible and self.requested != self.epoch.backend
 
     def restart(self, event: Event | None, backend: str | None = None) -> None:
         """Retires every pod, by advancing the epoch."""
@@ -243,6 +250,7 @@ class Replica:
             found.append(witness(kinds.GANG, gang.live))
         if pods:
             # Unready pods first: they are the grounds for a restart, and may have recovered.
-            live = sorted((p for p in self.observed.pods.values() if p.live), key=lambda p: p.ready)
-            found += [Witness(kinds.POD, p.name, p.version) for p in live[:_POD_WITNESSES]]
+            live = (pod for pod in self.observed.pods.values() if pod.live)
+            sample = nsmallest(_POD_WITNESSES, live, key=lambda p: (p.ready, p.gang != gang.name))
+            found += [Witness(kinds.POD, pod.name, pod.version) for pod in sample]
         return found

@@ -11,8 +11,7 @@ _FIRST_BACKOFF = 5.0
 
 def terminate_breached(replica: Replica) -> None:
     base = replica.gangs[0]
-    # Nothing is taken down that could not start again.
-    if not any(gang.blocked for gang in replica.gangs):
+    if base.may_restart and not any(gang.blocked for gang in replica.gangs):
         parts: list[Clique | Group] = [*replica.standalone, *replica.groups]
         if culprit := next((part for part in parts if _expired(replica, part, base)), None):
             _count_retry(replica, base, breached_since(culprit) or 0)
@@ -32,7 +31,7 @@ def terminate_breached(replica: Replica) -> None:
 def free_timed_out(replica: Replica, gang: Gang) -> None:
     """A gang that holds nodes without ever having been whole may be starving another."""
     timeout = replica.accepted.template.scheduling_policy.schedule_timeout_seconds
-    if not timeout or gang.was_whole or gang.blocked:
+    if not timeout or gang.was_whole or not gang.may_restart:
         return
     first_bound = min((pod.bound_at for pod in gang.members() if pod.node), default=None)
     if first_bound is None or not replica.plan.reached(first_bound + 1 + timeout):
@@ -57,7 +56,8 @@ def _terminate_units(replica: Replica, group: Group) -> None:
         return
     for unit in broken:
         gang = unit[0].gang
-        if culprit := next((clique for clique in unit if _expired(replica, clique, gang)), None):
+        culprit = next((clique for clique in unit if _expired(replica, clique, gang)), None)
+        if culprit and gang.may_restart:
             _count_retry(replica, gang, breached_since(culprit) or 0)
             what = f"Replica {culprit.group_index} of {group.name}"
             gang.restart_roles(unit, _terminated(replica, gang, what, culprit))
