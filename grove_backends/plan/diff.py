@@ -41,22 +41,24 @@ def shared_patch(desired: Obj, live: Obj, wrote: Obj, writes: Obj) -> Obj:
         if isinstance(value, dict) and isinstance(current, dict):
             if nested := shared_patch(value, current, _mapping(before), _mapping(after)):
                 patch[key] = nested
-        elif value != current and (not covers(value, current) or before not in (None, after)):
+        elif value != current and (not covers(value, current, key) or before not in (None, after)):
             patch[key] = value
     return patch
 
 
-def covers(desired: Any, live: Any) -> bool:
+def covers(desired: Any, live: Any, key: str = "") -> bool:
     """Whether `live` says all that `desired` does, once a server has defaulted and tidied it."""
     if desired == live:
         return True
     if live is None:
         return not desired or (isinstance(desired, dict) and covers(desired, {}))
     if isinstance(desired, dict):
-        return isinstance(live, dict) and all(covers(v, live.get(k)) for k, v in desired.items())
+        return isinstance(live, dict) and all(covers(v, live.get(k), k) for k, v in desired.items())
     if isinstance(desired, list):
         same_length = isinstance(live, list) and len(live) == len(desired)
         return same_length and all(map(covers, desired, live))
+    if key.lower().endswith(("name", "queue")):
+        return False  # "01" and "1" are the same amount, but not the same queue
     try:
         return isinstance(live, str) and parse_quantity(desired) == parse_quantity(live)
     except (ValueError, TypeError):

@@ -1,0 +1,44 @@
+from types import SimpleNamespace
+
+import pytest
+
+from grove_backends.plan.turns import next_turns
+
+# Available, holds nodes, wants a turn, is in the middle of a step.
+STATES = {
+    "old": (True, True, True, False),
+    "new": (True, True, False, False),
+    "stepping": (True, True, False, True),
+    "old-down": (False, True, True, False),
+    "old-unplaced": (False, False, True, False),
+    "new-down": (False, True, False, False),
+}
+
+
+@pytest.mark.parametrize(
+    ("states", "budget", "turns", "expected"),
+    [
+        pytest.param("old old old", 1, [], [0], id="lowest-index-first"),
+        pytest.param("old old old", 2, [], [0, 1], id="budget-of-two"),
+        pytest.param("new old old", 1, [0], [1], id="passed-on"),
+        pytest.param("stepping old", 1, [0], [0], id="kept-mid-step"),
+        pytest.param("new-down old", 1, [0], [0], id="kept-until-available"),
+        pytest.param("old old-down old-unplaced", 1, [], [2], id="unplaced-first"),
+        pytest.param("old old-down", 1, [], [1], id="down-before-serving"),
+        pytest.param("old new-down", 1, [], [], id="any-outage-uses-the-budget"),
+        pytest.param("old old new-down", 2, [], [0], id="rest-of-the-budget"),
+        pytest.param("old", 1, [3], [0], id="scaled-away"),
+        pytest.param("old ?", 1, [], [], id="none-until-all-are-seen"),
+    ],
+)
+def test_next_turns(states, budget, turns, expected):
+    fields = ("available", "scheduled", "wants_turn", "busy")
+    summaries = {
+        index: SimpleNamespace(**dict(zip(fields, STATES[state], strict=True)))
+        for index, state in enumerate(states.split())
+        if state != "?"
+    }
+    spec = SimpleNamespace(update_strategy=SimpleNamespace(max_unavailable=budget))
+    accepted = SimpleNamespace(replicas=len(states.split()), rolling=True, spec=spec)
+
+    assert next_turns(accepted, turns, summaries) == expected
