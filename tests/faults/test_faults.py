@@ -1,0 +1,111 @@
+"""Sets are created, scaled, rolled and switched while everything that can go wrong does.
+
+Seeds run side by side, each in its own namespace, and share what befalls the operator. A seed
+fixes its set and steps, and a batch the dice of the proxy; timing still differs between runs.
+"""
+
+import random
+import time
+from contextlib import ExitStack
+
+import pytest
+
+from grove_backends.sandbox import BlockingSandbox
+from grove_backends.testing.cluster import Cluster
+from tests.faults import disruptions
+from tests.faults.story import STEPS, Story
+from tests.support.proxy import STORM, Fault, FaultProxy
+
+# A silent watch and a lapsed lease each take a long time to notice, so only the soak has them.
+QUICK = (
+    disruptions.killed,
+    disruptions.two_operators,
+    disruptions.watches_expired,
+    disruptions.api_server_restarted,
+    disruptions.killed,
+)
+ALL = (
+    disruptions.killed,
+    disruptions.two_operators,
+    disruptions.watches_silent,
+    disruptions.api_server_restarted,
+    disruptions.leader_paused,
+)
+SEEDS_A_BATCH = 40
+PATIENCE_SECONDS = 300
+
+
+def test_a_few_seeds_converge(start_operator):
+    run(range(1000, 1004), QUICK, start_operator, patience=180)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("first", range(0, 200, SEEDS_A_BATCH))
+def test_a_batch_of_seeds_converges(first, start_operator):
+    # Each batch starts one further on, so that every disruption meets every step.
+    turn = first // SEEDS_A_BATCH % len(ALL)
+    order = ALL[turn:] + ALL[:turn]
+    run(range(first, first + SEEDS_A_BATCH), order, start_operator, PATIENCE_SECONDS)
+
+
+def run(seeds, order, start_operator, patience):
+    assert len(order) == STEPS
+    failures = []
+    with ExitStack() as stack:
+        scene = set_up(stack, seeds, start_operator)
+        for disruption in order:
+            started = time.monotonic()
+            with disruption(scene):
+                failures += settle(scene, Story.converged, Story.verify, disruption, patience)
+            print(f"{disruption.__name__}: {time.monotonic() - started:.0f} s")
+            assert scene.operator.running, "the operator died"
+            if not scene.stories:
+                break
+        for story in scene.stories:
+            story.delete()
+        failures += settle(scene, Story.gone, Story.check, None, patience)
+    assert not failures, f"{len(failures)} of {len(seeds)} runs failed:\n" + "\n".join(failures)
+    assert scene.deletes_without_uid() == []
+    assert set(scene.proxy.faults) == set(STORM)
+
+
+def set_up(stack, seeds, start_operator):
+    sandbox = stack.enter_context(BlockingSandbox())
+    admin = stack.enter_context(Cluster(sandbox.kubeconfig))
+    proxies = [
+        stack.enter_context(FaultProxy(sandbox.operator_kubeconfig, seed=seeds[0] + i, rates=STORM))
+        for i in range(2)
+    ]
+    # Too rare for a short run to be sure of them.
+    for fault in (Fault.THROTTLE, Fault.ROTATED_TOKEN, Fault.LOST_REQUEST):
+        proxies[0].inject(fault, when=lambda request: request.write)
+    for fault in (Fault.WATCH_CUT, Fault.WATCH_EXPIRED):
+        proxies[0].inject(fault, when=lambda request: request.watch)
+    scene = disruptions.Scene(sandbox, admin, proxies, start_operator, random.Random(seeds[0]))
+    stack.callback(lambda: scene.operator.kill())
+    for seed in seeds:
+        cluster = admin.within(f"seed-{seed}")
+        admin.create(
+            {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": cluster.namespace}}
+        )
+        sandbox.add_local_queue(cluster.namespace)
+        cluster.wait_for("ServiceAccount", "default")
+        scene.stories.append(stack.enter_context(Story(seed, cluster)))
+    return scene
+
+
+def settle(scene, reached, verify, disruption, patience):
+    """Waits for every story. One that fails is reported and dropped, and the others go on."""
+    failures = []
+    for story in list(scene.stories):
+        try:
+            # They all ran while the first to fail was waited for.
+            left = patience / 10 if failures else patience
+            story.cluster.eventually(lambda story=story: reached(story), "convergence", left)
+            verify(story)
+        except AssertionError as error:
+            during = f", {disruption.__name__}" if disruption else ""
+            failures.append(f"{story}{during}: {error}")
+            print(failures[-1])
+            scene.stories.remove(story)
+    return failures
