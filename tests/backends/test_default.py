@@ -153,3 +153,12 @@ def test_objects_and_pods_survive_the_client_models_of_1_37(version):
         for marks in result.marks.values():
             spec = marks.apply({"spec": {"containers": [{"name": "main"}]}})["spec"]
             assert through("V1PodSpec", spec) == spec
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_an_edit_that_the_server_took_is_undone(version):
+    edited = run("default", cluster=serving(version), minimums={"worker": 9})
+    rendered = run("default", cluster=serving(version))
+    for (_, stored), (_, wanted) in zip(edited.objects, rendered.objects, strict=True):
+        stored["metadata"]["generation"] = 2
+        assert revise(built_in(), "default", wanted, stored) == wanted

@@ -16,8 +16,6 @@ WORKLOAD = Kind("scheduling.k8s.io", "workloads", "Workload", (*V1_37, V1_36, V1
 POD_GROUP = Kind("scheduling.k8s.io", "podgroups", "PodGroup", (*V1_37, V1_36))
 
 _TEMPLATE = "gang"
-# Before 1.37 a group keeps the count it was created with, which this annotation records.
-_FIXED_COUNT = "grove.io/min-count"
 
 
 class DefaultOptions(Options):
@@ -55,14 +53,13 @@ class Default(Backend):
         # One flat group: groups that merely share a Workload are scheduled independently.
         count = max(1, gang.minimum)
         policy = {"gang": {"minCount": count}}
-        fixed = {} if version in V1_37 else {"annotations": {_FIXED_COUNT: str(count)}}
         owner = {"apiGroup": "scheduler.grove.io", "kind": "PodGang", "name": gang.podgang}
         gate = "" if version in V1_37 else ", given kube-scheduler's GangScheduling gate"
         out.verdicts[asks.ALL_OR_NOTHING] = enforced(f"the group's minCount{gate}")
         out.verdicts[asks.ROLE_MINIMUMS] = by_total(gang)
         if version == V1_35:
             spec = {"controllerRef": owner, "podGroups": [{"name": _TEMPLATE, "policy": policy}]}
-            out.objects = [cluster.new(WORKLOAD, gang.name, spec, **fixed)]
+            out.objects = [cluster.new(WORKLOAD, gang.name, spec)]
             out.marks = Marks(spec={"workloadRef": {"name": gang.name, "podGroup": _TEMPLATE}})
             out.seal = [version, count]
             return out
@@ -79,30 +76,26 @@ class Default(Backend):
             link = {"podGroupTemplateRef": {"workload": template}}
         spec = {"controllerRef": owner, "podGroupTemplates": [{"name": _TEMPLATE, **group}]}
         out.objects = [
-            cluster.new(WORKLOAD, gang.name, spec, **fixed),
-            cluster.new(POD_GROUP, gang.name, group | link, **fixed),
+            cluster.new(WORKLOAD, gang.name, spec),
+            cluster.new(POD_GROUP, gang.name, group | link),
         ]
         out.marks = Marks(spec={"schedulingGroup": {"podGroupName": gang.name}})
-        out.seal = [fixed, gang.priority_class_name, group.get("schedulingConstraints")]
+        fixed_count = None if version in V1_37 else count
+        out.seal = [fixed_count, gang.priority_class_name, group.get("schedulingConstraints")]
         return out
 
     def revise(self, rendered: Obj, live: Obj) -> Obj:
-        """The live spec, in which the server drops and adds fields, with only the count set."""
-        metadata, spec = rendered["metadata"], deepcopy(live.get("spec") or rendered["spec"])
-        count = _gang_policy(rendered["spec"])["minCount"]
-        created = (live["metadata"].get("annotations") or {}).get(_FIXED_COUNT, "")
-        if _FIXED_COUNT in metadata.get("annotations", ()) and created.isdecimal():
-            count = int(created)
-            metadata = metadata | {"annotations": metadata["annotations"] | {_FIXED_COUNT: created}}
-        try:
-            _gang_policy(spec)["minCount"] = count
-        except (LookupError, TypeError):  # An edit that only a stand-in CRD would take.
-            return rendered
-        return rendered | {"metadata": metadata, "spec": spec}
+        """The server drops and adds fields, and lets only the count change, from 1.37."""
+        mutable = rendered["apiVersion"].endswith(V1_37)
+        if live["metadata"].get("generation", 1) > 1 and not mutable:
+            return rendered  # It was edited, so this server does not hold it immutable.
+        spec = deepcopy(live["spec"])
+        if mutable:
+            _gang_policy(spec).update(_gang_policy(rendered["spec"]))
+        return rendered | {"spec": spec}
 
 
 def _gang_policy(spec: Obj) -> Obj:
-    """Of a PodGroup, or of a Workload's one group, in any version."""
-    group = (spec.get("podGroups") or spec.get("podGroupTemplates") or [spec])[0]
-    policy: Obj = (group.get("policy") or group["schedulingPolicy"])["gang"]
+    """Of a PodGroup, or of a Workload's one template."""
+    policy: Obj = spec.get("podGroupTemplates", [spec])[0]["schedulingPolicy"]["gang"]
     return policy

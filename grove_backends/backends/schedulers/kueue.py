@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from grove_backends.api.names import digest
 from grove_backends.api.types import Obj
 from grove_backends.backends import requirements as asks
 from grove_backends.backends.base import Backend, Blocker, Options, Rendering, queue_missing
@@ -20,7 +19,6 @@ PRIORITY_CLASS = Kind(
 )
 
 _KEY = "kueue.x-k8s.io/"
-_SEAL = "grove.io/seal"
 _MAX_POD_SETS = 18
 _QUOTA_ONLY = approximated("quota is admitted for the whole gang, but pods are bound one by one")
 _VERDICTS = {
@@ -76,8 +74,7 @@ class Kueue(Backend):
         shapes = [[r.minimum, r.shape.requests, r.shape.constraints()] for r in roles]
         out.seal = [queue, gang.priority_class_name, shapes, packs]
         # Kueue leaves a Workload that has a controller to that controller's own integration.
-        metadata = {"annotations": {_SEAL: digest(out.seal)}, "ownerReferences": []}
-        out.objects = [cluster.new(WORKLOAD, gang.name, spec, **metadata)]
+        out.objects = [cluster.new(WORKLOAD, gang.name, spec, ownerReferences=[])]
 
         labels = {
             f"{_KEY}managed": "true",
@@ -100,15 +97,11 @@ class Kueue(Backend):
 
     def revise(self, rendered: Obj, live: Obj) -> Obj:
         """Once pods rely on it, the one change is to give back the quota of those that left."""
-        metadata = rendered["metadata"]
-        created = (live["metadata"].get("annotations") or {}).get(_SEAL, "")
-        if created in ("", metadata["annotations"][_SEAL]):
-            if not (live.get("status") or {}).get("admission"):
-                return rendered
-        else:
-            metadata = metadata | {"annotations": metadata["annotations"] | {_SEAL: created}}
         owners = live["metadata"].get("ownerReferences") or ()
         pods = sum(owner.get("kind") == "Pod" for owner in owners)  # Kueue adds one a member.
+        edited = live["metadata"].get("generation", 1) > 1
+        if edited and not pods and not (live.get("status") or {}).get("admission"):
+            return rendered
         counts = {pod_set["name"]: pod_set["count"] for pod_set in rendered["spec"]["podSets"]}
         spec = dict(live["spec"])
         if pods <= sum(counts.values()):
@@ -116,7 +109,7 @@ class Kueue(Backend):
                 held | {"count": min(held.get("count", 1), counts.get(held["name"], 0))}
                 for held in spec["podSets"]
             ]
-        return rendered | {"metadata": metadata, "spec": spec}
+        return rendered | {"spec": spec}
 
     def diagnose(self, objects: Sequence[Obj], pod_messages: Sequence[str]) -> Diagnosis | None:
         for condition in conditions(objects):
