@@ -39,8 +39,10 @@ def draw(report: Obj, *, fold: bool = True) -> Group:
         others = _ranges([other["index"] for other in alike])
         note = f"  (and {len(alike)} like it: {others})" if alike else ""
         _draw_replica(tree.add(line(f"replica {replica['index']}", (note, "dim"))), replica, fold)
-    sections = [[tree], list(_findings(report)), list(_events(report))]
-    return Group(*[part for parts in sections if parts for part in (Text(), *parts)][1:])
+    parts: list[RenderableType] = [tree]
+    for section in filter(None, (list(_findings(report)), list(_events(report)))):
+        parts += [Text(), *section]
+    return Group(*parts)
 
 
 def _draw_replica(branch: Tree, replica: Obj, fold: bool) -> None:
