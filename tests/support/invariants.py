@@ -215,7 +215,7 @@ class Invariants:
         gang = label(pod, labels.PODGANG)
         if not before:
             for kind, names in self._groups_of(pod).items():
-                if not any(names(group) for group in state[kind].values()):
+                if kind in self._resources and not any(map(names, state[kind].values())):
                     yield f"pod {name} was created before its object in {kind}"
             groups = state[GANG].get(gang, {}).get("spec", {}).get("podgroups", ())
             if not any(r["name"] == name for g in groups for r in g.get("podReferences", ())):
