@@ -25,7 +25,9 @@ _CONTROLLERS = (
     "resourceclaim-controller",
     "resourcequota-controller",
     "serviceaccount-controller",
+    "serviceaccount-token-controller",
 )
+_KEY_FILE = "service-accounts.key"
 _QPS = 2000
 _PATIENCE_SECONDS = 180
 _AUDIT_WRITES = {
@@ -79,7 +81,7 @@ class ControlPlane:
         )
 
     async def start_api_server(self) -> None:
-        key = self._write("service-accounts.key", _signing_key())
+        key = self._write(_KEY_FILE, _signing_key())
         users = "".join(
             f"{token},{user},{user},system:masters\n" for user, token in self.tokens.items()
         )
@@ -127,6 +129,7 @@ class ControlPlane:
             "kube-controller-manager",
             f"--kubeconfig={self.kubeconfig('kube-controller-manager')}",
             f"--controllers={','.join(_CONTROLLERS)}",
+            f"--service-account-private-key-file={self.directory / _KEY_FILE}",
             f"--kube-api-qps={_QPS}",
             f"--kube-api-burst={_QPS}",
             "--leader-elect=false",
