@@ -7,7 +7,7 @@ WHEEL_ARCH ?= $(subst arm64,aarch64,$(shell uname -m))
 FETCHED := wheels/.fetched-$(WHEEL_ARCH)
 BUILD_WHEEL := $(BIN)/python -m hatchling build --target wheel --directory wheels
 
-.PHONY: test soak bench churn lint format generate demo constraints wheels e2e
+.PHONY: test soak bench churn lint format generate demo constraints wheels e2e e2e-schedulers
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
@@ -52,6 +52,10 @@ $(FETCHED): $(INSTALLED)
 
 e2e: wheels
 	$(BIN)/python -m pytest e2e/kind --timeout 1500 $(PYTEST_ARGS)
+
+# On the cluster that KUBECONFIG names, or with E2E_INSTALL=volcano,kai on a new kind cluster.
+e2e-schedulers: $(INSTALLED) $(if $(E2E_INSTALL),wheels)
+	$(BIN)/python -m pytest e2e/schedulers --timeout 3600 $(PYTEST_ARGS)
 
 constraints: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --upgrade --upgrade-strategy eager --editable '.[dev]'

@@ -1,0 +1,115 @@
+"""What each scheduler's administrator would set up: queues, quotas and topology."""
+
+import json
+
+from e2e.schedulers.nodes import BLOCK, POD_CPUS, RACK
+from e2e.support.cluster import NAMESPACE, kind_of
+
+
+class Administrator:
+    """For a scheduler that needs nothing. `close` removes whatever was made."""
+
+    def __init__(self, cluster, pool):
+        self.cluster, self.pool = cluster, pool
+        self._made = []
+
+    def prepare(self, namespace):
+        """Before the namespace gets its first set."""
+
+    def nodes_changed(self):
+        """After nodes have come or gone."""
+
+    def draw_topology(self):
+        """Once all the nodes are there."""
+
+    def limit(self, namespace, pods):
+        """Returns a queue with quota for that many pods, or None if the namespace has it."""
+        raise NotImplementedError
+
+    def close(self):
+        for obj in reversed(self._made):
+            metadata = obj["metadata"]
+            self.cluster.delete(kind_of(obj), metadata["name"], metadata.get("namespace"))
+
+    def _make(self, api_version, kind, name, spec, namespace=None):
+        obj = {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec}
+        self._made.append(self.cluster.create(obj, namespace))
+        return name
+
+
+class Volcano(Administrator):
+    def limit(self, namespace, pods):
+        spec = {"weight": 1, "capability": {"cpu": str(pods * POD_CPUS)}}
+        return self._make("scheduling.volcano.sh/v1beta1", "Queue", namespace, spec)
+
+    def draw_topology(self):
+        tiers = ((RACK, "Node", "kubernetes.io/hostname"), (BLOCK, "HyperNode", RACK))
+        nodes = self.pool.labels.values()
+        for tier, (key, member_type, member_key) in enumerate(tiers, start=1):
+            for domain in sorted({node[key] for node in nodes}):
+                names = sorted({node[member_key] for node in nodes if node[key] == domain})
+                members = [
+                    {"type": member_type, "selector": {"exactMatch": {"name": name}}}
+                    for name in names
+                ]
+                spec = {"tier": tier, "tierName": key, "members": members}
+                self._make("topology.volcano.sh/v1alpha1", "HyperNode", domain, spec)
+
+
+class Kai(Administrator):
+    def limit(self, namespace, pods):
+        unlimited = {"quota": -1, "limit": -1, "overQuotaWeight": 1}
+        cpu = {"quota": 0, "limit": pods * POD_CPUS * 1000, "overQuotaWeight": 1}
+        spec = {"resources": {"cpu": cpu, "gpu": unlimited, "memory": unlimited}}
+        return self._make("scheduling.run.ai/v2", "Queue", namespace, spec)
+
+
+class Koordinator(Administrator):
+    def limit(self, namespace, pods):
+        most = {"cpu": str(pods * POD_CPUS), "memory": "64Gi"}
+        spec = {"min": most, "max": most}
+        api = "scheduling.sigs.k8s.io/v1alpha1"
+        return self._make(api, "ElasticQuota", f"{namespace}-team", spec, namespace)
+
+
+class Kueue(Administrator):
+    """Kueue promises all-or-nothing by quota alone, so the default queue's follows the nodes."""
+
+    _API = "kueue.x-k8s.io/v1beta2"
+
+    def prepare(self, namespace):
+        if not self._made:
+            self._make(self._API, "ResourceFlavor", self.pool.name, {})
+            self._make(self._API, "ClusterQueue", self.pool.name, self._quota(len(self.pool)))
+        self._make(self._API, "LocalQueue", "default", {"clusterQueue": self.pool.name}, namespace)
+
+    def nodes_changed(self):
+        patch = {"spec": self._quota(len(self.pool))}
+        self.cluster.patch((self._API, "ClusterQueue"), self.pool.name, patch)
+
+    def limit(self, namespace, pods):
+        name = self._make(self._API, "ClusterQueue", f"{namespace}-team", self._quota(pods))
+        return self._make(self._API, "LocalQueue", "team", {"clusterQueue": name}, namespace)
+
+    def _quota(self, pods):
+        quotas = {"cpu": str(pods * POD_CPUS), "memory": "64Gi"}
+        resources = [{"name": name, "nominalQuota": amount} for name, amount in quotas.items()]
+        flavor = {"name": self.pool.name, "resources": resources}
+        group = {"coveredResources": list(quotas), "flavors": [flavor]}
+        return {"namespaceSelector": {}, "resourceGroups": [group]}
+
+
+class YuniKorn(Administrator):
+    def limit(self, namespace, pods):
+        """Its default placement rule makes a queue a namespace."""
+        quota = {"yunikorn.apache.org/namespace.quota": json.dumps({"cpu": str(pods * POD_CPUS)})}
+        self.cluster.patch(NAMESPACE, namespace, {"metadata": {"annotations": quota}})
+
+
+ADMINISTRATORS = {
+    "volcano": Volcano,
+    "kai": Kai,
+    "koordinator": Koordinator,
+    "kueue": Kueue,
+    "yunikorn": YuniKorn,
+}

@@ -1,0 +1,116 @@
+"""A gang that has run: replacements, restarts, scaling to zero and a change of scheduler."""
+
+from e2e.schedulers.sites import A_FEW_CYCLES, OF_CLIQUE, TURNED_DOWN
+from e2e.support.cluster import CLIQUE, GANG, POD, SET
+from e2e.support.waits import eventually, throughout, uids
+
+WORKERS = f"{OF_CLIQUE}=s-0-worker"
+
+
+def start(site, **template):
+    site.add_nodes(4)
+    site.create("s", site.clique("leader"), site.clique("worker", 3), **template)
+    pods = site.running(4)
+    eventually(lambda: "wholeEpoch" in site.get(GANG, "s-0").get("status", {}), "it has run")
+    return uids(pods)
+
+
+def replace(site, name):
+    old = site.get(POD, name)["metadata"]["uid"]
+    site.delete(POD, name)
+    eventually(lambda: uids(site.bound()).get(name, old) != old, f"a new {name} is bound")
+
+
+def lose_node_of(site, name):
+    site.remove_node(site.get(POD, name)["spec"]["nodeName"])
+
+
+def kept(site, before):
+    return {name for name, uid in uids(site.bound()).items() if before.get(name) == uid}
+
+
+def test_a_replaced_pod_rejoins(site):
+    before = start(site)
+    replace(site, "s-0-worker-1")
+    site.running(4)
+    assert kept(site, before) == set(before) - {"s-0-worker-1"}
+
+
+def test_the_rest_keep_running_while_a_replacement_has_no_room(site):
+    before = start(site)
+    lose_node_of(site, "s-0-worker-1")
+    survivors = set(before) - {"s-0-worker-1"}
+    eventually(lambda: site.waiting("s-0").get("reason") in TURNED_DOWN, "the scheduler tries it")
+    throughout(lambda: kept(site, before) == survivors, "the others run", 2 * A_FEW_CYCLES)
+    site.add_nodes(1)
+    site.running(4)
+    assert kept(site, before) == survivors
+
+
+def test_a_terminated_gang_is_all_or_nothing_again(site):
+    before = start(site, terminationDelay="3s")
+    lose_node_of(site, "s-0-worker-1")
+    eventually(lambda: not kept(site, before), "the whole gang is terminated")
+    site.none_binds("s-0")
+    site.add_nodes(1)
+    site.running(4)
+
+
+def test_scaling_a_role_to_zero_evicts_no_other(site):
+    before = start(site)
+    site.scale(CLIQUE, "s-0-worker", 0)
+    site.running(1)
+    throughout(lambda: kept(site, before) == {"s-0-leader-0"}, "the leader runs", 2 * A_FEW_CYCLES)
+    replace(site, "s-0-leader-0")
+
+
+def test_a_role_comes_back_from_zero_all_or_nothing(site):
+    before = start(site)
+    node = site.get(POD, "s-0-worker-0")["spec"]["nodeName"]
+    site.scale(CLIQUE, "s-0-worker", 0)
+    eventually(lambda: len(site.cluster.list(POD, site.namespace)) == 1, "the workers go")
+    site.remove_node(node)
+    site.scale(CLIQUE, "s-0-worker", 3)
+    site.none_binds("s-0", WORKERS)
+    site.add_nodes(1)
+    site.running(4)
+    assert kept(site, before) == {"s-0-leader-0"}
+
+
+def test_a_role_grows_and_shrinks_around_running_pods(site):
+    before = start(site)
+    site.add_nodes(2)
+    site.scale(CLIQUE, "s-0-worker", 5)
+    site.running(6)
+    site.scale(CLIQUE, "s-0-worker", 2)
+    site.running(3)
+    survivors = set(before) - {"s-0-worker-2"}
+    throughout(lambda: kept(site, before) == survivors, "the others run", A_FEW_CYCLES)
+    replace(site, "s-0-worker-1")
+    assert kept(site, before) == survivors - {"s-0-worker-1"}
+
+
+def test_a_live_switch_moves_one_replica_at_a_time(site, other_backend):
+    site.administer(other_backend)
+    site.add_nodes(6)
+    site.create("s", site.clique("leader"), site.clique("worker", 2), replicas=2)
+    before = uids(site.running(6))
+    gangs = site.cluster.list(GANG, site.namespace)
+    label = {"metadata": {"labels": {"grove.io/scheduler-backend": other_backend}}}
+    site.cluster.patch(SET, "s", label, site.namespace)
+    fewest = []
+
+    def moved():
+        fewest.append(len(site.bound()))
+        return site.get(SET, "s")["status"].get("switch", {}).get("state") == "Done"
+
+    eventually(moved, "the switch is done", seconds=240)
+    site.running(6)
+    assert min(fewest) >= 3
+    assert not kept(site, before)
+    assert site.get(SET, "s")["status"]["backend"] == other_backend
+    old = [ref for gang in gangs for ref in gang["status"].get("schedulerObjects", [])]
+    eventually(
+        lambda: not any(site.get((ref["apiVersion"], ref["kind"]), ref["name"]) for ref in old),
+        "the first scheduler's objects go",
+    )

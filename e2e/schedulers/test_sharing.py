@@ -1,0 +1,69 @@
+"""Roles, gangs and namespaces that want the same room."""
+
+import pytest
+
+from e2e.schedulers.sites import A_FEW_CYCLES, PART_OF
+from e2e.support.cluster import SET
+from e2e.support.waits import eventually, throughout
+
+
+def test_spare_workers_never_take_the_leaders_place(site):
+    site.add_nodes(3)
+    # Schedulers go by name or by age, and the workers come first in both.
+    site.create("s", site.clique("a-worker", 5, minimum=2), site.clique("z-leader"))
+    assert site.at_rest(6) == 3
+    assert site.bound_by_clique() == {"s-0-a-worker": 2, "s-0-z-leader": 1}
+
+
+def test_workers_alone_do_not_make_a_gang(site, promises):
+    if promises["allOrNothing"].verdict != "enforced":
+        pytest.skip(str(promises["allOrNothing"]))
+    site.add_nodes(5)
+    leader = site.clique("leader")
+    leader["spec"]["podSpec"]["nodeSelector"]["e2e.grove.io/rack"] = f"{site.pool.name}-rack-z"
+    site.create("s", site.clique("a-worker", 5, minimum=2), leader)
+    site.none_binds("s-0")
+    site.add_nodes(1, rack="z")
+    site.running(6)
+
+
+def test_two_gangs_with_room_for_one_do_not_deadlock(site):
+    for name in ("one", "two"):
+        site.create(name, site.clique("leader"), site.clique("worker", 3))
+    eventually(lambda: len(site.pods()) == 8, "both gangs' pods exist")
+    site.add_nodes(6)
+    assert site.at_rest(8) == 4
+    (winner,) = {pod["metadata"]["labels"][PART_OF] for pod in site.bound()}
+    site.delete(SET, winner)
+    site.running(4, f"{PART_OF},{PART_OF}!={winner}")
+
+
+def test_equal_names_in_two_namespaces_stay_apart(site):
+    other = site.add_namespace()
+    site.add_nodes(5)
+    site.create("s", site.clique("worker", 3))
+    site.running(3)
+    # Counted with the first gang's three, two of these would bind.
+    site.create("s", site.clique("worker", 3), namespace=other)
+    site.none_binds("s-0", namespace=other)
+    site.add_nodes(1)
+    site.running(3, namespace=other)
+    site.running(3)
+
+
+def test_a_queues_quota_holds_a_gang_back_and_explain_says_so(site, promises):
+    if promises["queue"].verdict != "enforced":
+        pytest.skip(str(promises["queue"]))
+    site.add_nodes(6)
+    queue = site.administrator.limit(site.namespace, pods=5)
+    policy = {"queue": queue} if queue else {}
+    site.create("one", site.clique("worker", 3), schedulingPolicy=policy)
+    site.running(3)
+    site.create("two", site.clique("worker", 3), schedulingPolicy=policy)
+    second = f"{PART_OF}=two"
+    site.none_binds("two-0", second)
+    eventually(lambda: site.waiting("two-0")["reason"] == "OverQuota", "the reason is the quota")
+    throughout(lambda: not site.bound(second), "no pod is bound", A_FEW_CYCLES)
+    assert "its queue is over quota" in " ".join(site.cli("explain", "two").split())
+    site.delete(SET, "one")
+    site.running(3, second)
