@@ -31,7 +31,7 @@ def move_gangs(replica: Replica) -> None:
 
 
 def _move(gang: Gang) -> None:
-    source, was_running = gang.epoch.backend, gang.holds_nodes
+    source, was_running = gang.epoch.backend, gang.holds_nodes and gang.was_whole
     message = f"Gang {gang.name} moves from {source} to {gang.requested}"
     gang.restart(Event("GangMoving", message, backends=(source, gang.requested)), gang.requested)
     if was_running:

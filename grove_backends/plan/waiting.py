@@ -7,6 +7,7 @@ from grove_backends.backends.translation import diagnose
 from grove_backends.plan import kinds
 from grove_backends.plan.conditions import clip
 from grove_backends.plan.observed import Pod, Waiting
+from grove_backends.plan.pins import pin_text, pins
 from grove_backends.plan.startup import awaited_parents
 from grove_backends.plan.state import Clique, Replica
 
@@ -22,6 +23,13 @@ _ORDER = (
     *("Gated", "Terminating", "Unscheduled", "Starting", "StartupOrder", "HeldBack"),
 )
 _RANK = {reason: rank for rank, reason in enumerate(_ORDER)}
+
+# Reasons that pass by themselves.
+_PASSING = {"Terminating", "Unscheduled", "Starting", "StartupOrder", "HeldBack"}
+
+
+def needs_attention(reason: str | None) -> bool:
+    return reason is not None and reason not in _PASSING
 
 
 def foremost(reasons: Iterable[Waiting | None]) -> Waiting | None:
@@ -63,6 +71,9 @@ def _unplaced(
     messages = [message for reason, message in troubles if reason == "Unschedulable"]
     backend = clique.gang.epoch.backend
     if found := diagnose(replica.world.registry, backend, objects, messages):
+        if found.reason == "NoRoom" and (domain := pin_text(pins(replica, clique))):
+            message = f"there is no room for it in {domain}, where its peers run"
+            return Waiting("Topology", message, found.detail)
         return Waiting(found.reason, _UNPLACED.get(found.reason, "it is not placed"), found.detail)
     if gates := next((message for reason, message in troubles if reason == "Gated"), None):
         return Waiting("Gated", "its pods wait behind a scheduling gate", gates)
