@@ -1,5 +1,6 @@
 """`grove-backends run`."""
 
+import logging
 from typing import Annotated
 
 import typer
@@ -42,3 +43,7 @@ def command(
         uvloop.run(operate())
     except (CannotRun, ConfigError) as error:
         raise Failure(str(error)) from None
+    except Exception:
+        # Through the formatter, which withholds what an error may quote.
+        logging.getLogger(__name__).exception("crashed")
+        raise Failure("the operator crashed; the log line above says where") from None

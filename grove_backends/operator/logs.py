@@ -35,6 +35,7 @@ def configure(level: str) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("grove_backends").setLevel(level.upper())
     logging.captureWarnings(True)
+    logging.raiseExceptions = False  # It would print the arguments of a bad call as they are.
 
 
 class JsonFormatter(logging.Formatter):

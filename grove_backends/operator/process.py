@@ -146,7 +146,8 @@ class Process:
             await _race(self._stopping.wait(), self._lead())
         finally:
             self._leading = False
-            if self._lease and self._lease.held():
+            # A stop may have cut short a claim that took effect, so it always looks.
+            if self._lease and (self._stopping.is_set() or self._lease.held()):
                 await self._lease.release()
 
     async def _lead(self) -> None:

@@ -1,0 +1,270 @@
+"""All state is in the API server, and the operator asks no more of it than it must."""
+
+import json
+
+import pytest
+
+from grove_backends.api import labels
+from grove_backends.testing.cluster import condition
+from tests.support.invariants import (
+    CHILD_KINDS,
+    label,
+    leftovers,
+    served,
+    uid_of,
+)
+from tests.support.proxy import Fault, FaultProxy
+from tests.support.sets import FULL, MIN, clique, pcs, ten_pods, with_clique, with_image
+from tests.support.steps import (
+    assert_groups_can_fill,
+    image,
+    images,
+    replace,
+    run_another_set,
+    settle,
+    start,
+    uids,
+    wait_at_rest,
+    wait_for_status,
+    wait_for_successor,
+    wait_for_update,
+)
+
+IN_ORDER = "CliqueStartupTypeInOrder"
+
+
+@pytest.fixture
+def cluster(bare_cluster):
+    return bare_cluster
+
+
+@pytest.fixture
+def proxy(bare_sandbox):
+    with FaultProxy(bare_sandbox.operator_kubeconfig) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def operator(start_operator, proxy):
+    return start_operator(proxy.kubeconfig)
+
+
+def writes(proxy, cluster, since=0):
+    """What the operator asked to change in the test's namespace, whether or not it could."""
+    return [r for r in proxy.requests[since:] if r.write and f"/{cluster.namespace}/" in r.path]
+
+
+def target(request):
+    parts = request.path.split("/namespaces/")[1].split("/")
+    return parts[2] if len(parts) > 2 else json.loads(request.body)["metadata"]["name"]
+
+
+def test_invariant_5_p20_a_restart_or_an_upgrade_writes_nothing(
+    cluster, watch, proxy, operator, start_operator
+):
+    manifest = ten_pods(MIN, backend="kai", cliqueStartupType=IN_ORDER)
+    before = start(cluster, manifest, 10)
+    wait_at_rest(cluster)
+    # These are stored in clusters. If one changes, an upgrade restarts every pod.
+    assert label(cluster.get("Pod", "s-0-a-0"), labels.TEMPLATE_HASH) == "PODHASH"
+    assert cluster.get("pcs", "s")["status"]["currentGenerationHash"] == "SETHASH"
+    rest = len(proxy.requests)
+
+    operator.stop()
+    start_operator(proxy.kubeconfig, config={"waiterImage": "busybox:99"})
+    other = run_another_set(cluster)
+    wait_at_rest(cluster, other)
+
+    assert [r for r in writes(proxy, cluster, rest) if not target(r).startswith(other)] == []
+    assert uids(cluster) == before
+
+
+def test_invariant_4_killed_again_and_again_it_reaches_the_same_end(
+    cluster, watch, proxy, start_operator
+):
+    manifest = ten_pods(MIN, backend="koordinator")
+    operator = start_operator(proxy.kubeconfig)
+
+    def kill_after(count, change=None):
+        proxy.stop_after(count, then=operator.kill)
+        if change:
+            cluster.apply(change)
+        cluster.eventually(lambda: not operator.running, f"{count} more writes")
+        proxy.calm()
+        operator.start()
+
+    kill_after(14, manifest)
+    cluster.wait_for_pods(10)
+    wait_at_rest(cluster)
+    before = uids(cluster)
+    watch.mark()
+    kill_after(16, with_image(manifest, "app:2"))
+
+    wait_for_update(cluster)
+    wait_at_rest(cluster)
+    assert images(cluster) == dict.fromkeys(before, "app:2")
+    assert sorted(watch.deleted()) == sorted(before)
+    assert watch.lowest_available(manifest) == 1
+    assert_groups_can_fill(cluster, "koordinator")
+    deletes = [r for r in writes(proxy, cluster) if r.method == "DELETE"]
+    assert len(deletes) >= 10
+    for request in deletes:
+        options = json.loads(request.body)
+        assert options["preconditions"]["uid"], "invariant 3"
+        assert options.get("gracePeriodSeconds") is None
+
+
+def test_p2_an_idle_set_and_a_running_timer_survive_a_restart(cluster, watch, operator):
+    start(cluster, ten_pods(FULL, backend="volcano"), 10)
+    timed = pcs(clique("a", 2), name="timed", terminationDelay="1h")
+    before = start(cluster, timed, 2)
+    cluster.scale("pclq", "s-0-a", 0)
+    cluster.scale("pcsg", "s-0-x", 0)
+    cluster.wait_for_pods(2)
+    cluster.steer("timed-0-a-0", "crash-loop")
+    cluster.wait_for(
+        "pclq",
+        "timed-0-a",
+        lambda c: condition(c, "MinAvailableBreached")["reason"] == "InsufficientReadyPods",
+    )
+
+    operator.kill()
+    # As if the operator had been away for the whole delay.
+    conditions = cluster.get("pclq", "timed-0-a")["status"]["conditions"]
+    aged = [{**entry, "lastTransitionTime": "2020-01-01T00:00:00Z"} for entry in conditions]
+    cluster.patch("pclq", "timed-0-a", {"status": {"conditions": aged}}, subresource="status")
+    cluster.scale("pclq", "s-0-a", 2)
+    operator.start()
+    cluster.scale("pcsg", "s-0-x", 2)
+
+    wait_for_successor(cluster, "timed-0-a-1", before["timed-0-a-1"])
+    cluster.delete("pcs", "timed")
+    cluster.wait_for_pods(10)
+    assert_groups_can_fill(cluster, "volcano")
+
+
+def test_p22_a_new_default_or_a_dropped_backend_traps_no_set(
+    cluster, watch, operator, start_operator
+):
+    plain = pcs(clique("a"))
+    dropped = pcs(clique("a", 2, 1, pod={"schedulerName": "volcano"}), name="dropped")
+    start(cluster, plain, 1)
+    start(cluster, dropped, 2, watch)
+
+    operator.stop()
+    start_operator(config={"backends": {"default": "kai", "enabled": ["default", "kai"]}})
+
+    assert (
+        "volcano" in cluster.wait_for_condition("pcs", "dropped", "Translated", "False")["message"]
+    )
+    settle(cluster)
+    assert watch.deleted() == []
+    cluster.apply(with_image(plain, "app:2"))
+    wait_for_update(cluster)
+    assert label(cluster.get("Pod", "s-0-a-0"), labels.BACKEND) == "default"
+
+    cluster.apply(with_clique(dropped, "a", spec={"podSpec": clique("a")["spec"]["podSpec"]}))
+    wait_for_status(cluster, "pcs", "dropped", backend="kai", availableReplicas=1)
+    cluster.delete("pcs", "dropped")
+    watch.nothing_left_behind("dropped")
+
+
+def test_invariant_8_a_set_is_removed_while_the_operator_is_stopped(cluster, watch, operator):
+    start(cluster, ten_pods(MIN, backend="kai"), 10)
+    operator.stop()
+    for kind in served(cluster, ("pcs", *CHILD_KINDS)).values():
+        assert [obj for obj in cluster.list(kind) if obj["metadata"].get("finalizers")] == []
+    assert len(leftovers(cluster)) > 20
+
+    cluster.delete("pcs", "s")
+
+    watch.nothing_left_behind()
+
+
+@pytest.mark.parametrize("replicas", [10, pytest.param(500, marks=pytest.mark.soak)])
+@pytest.mark.timeout(1200)
+def test_invariant_9_p24_p27_work_is_in_proportion(
+    bare_sandbox, cluster, proxy, operator, replicas
+):
+    """With 10 pods a replica, the large form has 5,000."""
+    nodes = [bare_sandbox.add_node() for _ in range(replicas // 30)]
+    cluster.apply(pcs(clique("a", 10), replicas=replicas, backend="kai"))
+    cluster.wait_for("pcs", "s", lambda s: s["status"]["availableReplicas"] == replicas, 600)
+    wait_at_rest(cluster)
+
+    rest = len(proxy.requests)
+    replace(cluster, "s-7-a-3")
+    wait_at_rest(cluster)
+    touched = {target(request) for request in writes(proxy, cluster, rest)}
+    assert {name for name in touched if not name.startswith("s-7")} <= {"s"}
+    assert len([r for r in proxy.requests[rest:] if not r.watch]) < 20
+
+    rest = len(proxy.requests)
+    cluster.delete("pcs", "s")
+    cluster.eventually(lambda: not cluster.list("pclq") and not leftovers(cluster), timeout=600)
+    assert writes(proxy, cluster, rest) == []
+
+    of_pods = [r for r in proxy.requests if r.method == "GET" and r.path.endswith("/pods")]
+    assert {r.query.get("labelSelector") for r in of_pods} == {
+        f"{labels.MANAGED_BY}={labels.MANAGER}"
+    }
+    for node in nodes:
+        bare_sandbox.remove_node(node)
+
+
+def test_p25_p26_lost_events_and_failed_writes_are_made_good(cluster, watch, proxy, operator):
+    before = start(cluster, pcs(clique("a", 2), backend="volcano"), 2)
+    wait_at_rest(cluster)
+    proxy.hold_watches()
+    cluster.delete("Pod", "s-0-a-0", grace_seconds=0)
+    # The client does not repeat a refused request, and no event follows it.
+    proxy.inject(Fault.FORBIDDEN, 2, lambda r: r.method == "POST" and r.path.endswith("/pods"))
+
+    proxy.break_watches(Fault.WATCH_EXPIRED)
+    proxy.release_watches()
+
+    wait_for_successor(cluster, "s-0-a-0", before["s-0-a-0"])
+    assert proxy.faults[Fault.FORBIDDEN] == 2
+    wait_for_status(cluster, "pcs", "s", availableReplicas=1, lastErrors=0)
+
+
+def test_a_refused_set_keeps_its_accepted_spec_across_a_restart(cluster, watch, operator):
+    manifest = pcs(clique("a", 2, 1))
+    start(cluster, manifest, 2, watch)
+    operator.kill()
+    cluster.apply(with_clique(with_image(manifest, "app:2"), "a", spec={"minAvailable": 2}))
+
+    operator.start()
+
+    cluster.wait_for_condition("pcs", "s", "Accepted", "False")
+    assert image(replace(cluster, "s-0-a-0")) == "app:1"
+    assert watch.deleted() == ["s-0-a-0"]
+
+
+def test_a_set_whose_children_grove_made_is_left_alone(cluster, start_operator):
+    owner = cluster.apply(pcs(clique("a")))
+    reference = {key: owner[key] for key in ("apiVersion", "kind")}
+    metadata = {
+        "name": "s-0-a",
+        "labels": {
+            labels.MANAGED_BY: labels.MANAGER,
+            labels.PART_OF: "s",
+            labels.REPLICA_INDEX: "0",
+        },
+        "ownerReferences": [{**reference, "name": "s", "uid": uid_of(owner), "controller": True}],
+        "finalizers": ["grove.io/podclique.grove.io"],
+    }
+    kind = {"apiVersion": "grove.io/v1alpha1", "kind": "PodClique"}
+    theirs = cluster.create({**kind, "metadata": metadata, "spec": clique("a")["spec"]})
+
+    start_operator()
+
+    refusal = cluster.wait_for_condition("pcs", "s", "Accepted", "False")
+    assert refusal["reason"] == "ManagedByGrove"
+    run_another_set(cluster)
+    assert cluster.get("pclq", "s-0-a") == theirs
+    assert leftovers(cluster, "s") == ["pclq/s-0-a"]
+
+    cluster.patch("pclq", "s-0-a", {"metadata": {"finalizers": None}})
+    cluster.delete("pclq", "s-0-a")
+    wait_for_status(cluster, "pcs", "s", availableReplicas=1)
