@@ -67,12 +67,17 @@ class Cohort(Model):
     )
     closed: bool | None = Field(None, description="Whether new pods go to another cohort.")
     spare: bool | None = Field(None, description="Whether it holds a pod beyond the minimum.")
+    policy: str | None = Field(
+        None, description="With a seal, a digest of the scheduling policy that it last followed."
+    )
 
 
 class Epoch(Model):
     number: Count | None = Field(None, description="Advances on a restart or a switch.")
     backend: str | None = Field(None, description="The backend that runs this epoch.")
-    moved_from: str | None = Field(None, description="The backend before the latest switch.")
+    moved_from: str | None = Field(
+        None, description="The backend that it left, until it is available on this one."
+    )
     recovered: bool | None = Field(
         None, description="Whether it was worked out from live pods after the PodGang was lost."
     )

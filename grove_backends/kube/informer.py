@@ -100,6 +100,10 @@ class Informer(Generic[T]):
         else:
             self._store.left_selection(metadata)
 
+    def correct(self, obj: Obj) -> None:
+        """One version can read differently: a watch prunes by the CRD that it was opened under."""
+        self._store.correct(obj)
+
     def forget(self, namespace: str, name: str, uid: str) -> None:
         """Drop an object that is known to be deleted."""
         self._store.forget((namespace, name), uid)
@@ -115,7 +119,10 @@ class Informer(Generic[T]):
             try:
                 if stream.needs_list:
                     await self._list(stream)
+                dropped = self._store.unconfirmed(stream.namespace)
                 await self._watch(stream)
+                # A 404 that a whole watch did not bear out may have come from a proxy.
+                stream.needs_list = bool(dropped & self._store.unconfirmed(stream.namespace))
             except ApiError as error:
                 await asyncio.sleep(self._recover(stream, error))
 
@@ -138,6 +145,7 @@ class Informer(Generic[T]):
     async def _list(self, stream: _Stream) -> None:
         uids: set[str] = set()
         version = 0
+        self._store.doubt(self._store.unconfirmed(stream.namespace))
         async for page in self._client.pages(
             self.resource, stream.namespace, self._selectors, metadata_only=self._metadata_only
         ):

@@ -71,6 +71,14 @@ class Store(Generic[T]):
             value = None
         self._set(key, value)
 
+    def correct(self, obj: Obj) -> None:
+        """Replaces the very version that is held."""
+        metadata = obj["metadata"]
+        key = key_of(metadata)
+        if self._stamps.get(key) == (metadata["uid"], int(metadata["resourceVersion"])):
+            del self._stamps[key]
+            self.put(obj)
+
     def deleted(self, metadata: Obj) -> None:
         """The watch has delivered a deletion."""
         key = key_of(metadata)
@@ -94,6 +102,19 @@ class Store(Generic[T]):
             self._drop(key)
         elif key not in self._tombstones:
             self._bury_briefly(key, _Stamp(uid, 0))
+
+    def unconfirmed(self, namespace: str | None) -> set[tuple[Key, str]]:
+        """What was dropped on the word of a reply, and the watch has yet to call deleted."""
+        return {
+            (key, gone.uid)
+            for key, gone in self._tombstones.items()
+            if namespace in (None, key[0]) and gone.uid and gone.version
+        }
+
+    def doubt(self, dropped: Iterable[tuple[Key, str]]) -> None:
+        """Lets the next list bring these back."""
+        for key, _ in dropped:
+            del self._tombstones[key]
 
     def keep_only(self, uids: set[str], namespace: str | None, version: float) -> None:
         """Drop whatever a list taken at `version` would have held, had it still existed."""

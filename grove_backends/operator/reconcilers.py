@@ -141,7 +141,8 @@ class Reconcilers:
             objects = cache.objects(key)
             own = sum(map(named_pods, objects.get(kinds.GANG, {}).values()))
             elsewhere = cache.named_pods[key.set] - own
-            observed = Observed(owner, objects, cache.pods.indexed(key), run.refusals, elsewhere)
+            pods = cache.pods.indexed(key)
+            observed = Observed(owner, objects, pods, run.refusals, elsewhere, run.rehearsed)
             has_turn = memory.has_turn(owner, index)
             plan, summary = plan_replica(
                 memory.running, index, observed, self.world, time.time(), has_turn=has_turn

@@ -8,6 +8,7 @@ from typing import TypeVar
 from grove_backends.api.types import Obj
 from grove_backends.backends.cluster import Kind
 from grove_backends.kube.client import ApiError, Client
+from grove_backends.kube.resources import Resource
 from grove_backends.operator.cache import Cache
 from grove_backends.operator.keys import Key
 from grove_backends.plan import kinds
@@ -40,6 +41,7 @@ class Pass:
         # Kept from pass to pass, so that status holds still while a write is retried.
         self.refusals = refusals
         self.failed: set[tuple[str, str, bool]] = set()
+        self.rehearsed: set[str] = set()
         self.unfinished = False
         # Status writes that were put off.
         self.pending = False
@@ -129,6 +131,9 @@ class Pass:
             raise ApiError(404, "NotFound", f"the cluster no longer serves {write.kind}")
         client, resource, body = self._client, informer.resource, write.body
         reply: Obj | None
+        if write.verb == "rehearse":
+            await self._rehearse(write, resource)
+            return
         if write.verb == "create":
             reply = await client.create(resource, body)
         elif write.verb == "delete":
@@ -143,6 +148,8 @@ class Pass:
             )
             if reply["metadata"]["resourceVersion"] == body["metadata"].get("resourceVersion"):
                 self._patched[_slot(write)] = body
+                with self._cache.quiet(self._key):
+                    informer.correct(reply)
         with self._cache.quiet(self._key):
             if reply is None:
                 informer.forget(write.namespace, write.name, body["uid"])
@@ -150,12 +157,25 @@ class Pass:
                 informer.record(reply)
                 self._fresh.add((write.kind, write.name))
 
+    async def _rehearse(self, write: Write, resource: Resource) -> None:
+        try:
+            await self._client.create(resource, write.body, dry_run=True)
+        except ApiError as error:
+            # The pod that is to go still holds the name, and its share of any quota.
+            crowded = write.kind is kinds.POD and "exceeded quota" in error.message
+            if error.reason != "AlreadyExists" and not crowded:
+                raise
+        self.rehearsed.add(write.name)
+
     def _repeats_itself(self, write: Write) -> bool:
         """Whether this very patch has just been accepted, and changed nothing."""
         return self._patched.get(_slot(write)) == write.body
 
     async def _recover(self, write: Write, error: ApiError) -> bool:
-        stale = error.status == 409 or (error.status == 404 and write.verb != "create")
+        creates = write.verb in ("create", "rehearse")
+        stale = error.status == 409 or (error.status == 404 and not creates)
+        if stale and write.verb == "rehearse":
+            return False
         if stale and self._cache.informer(write.kind):
             live = await self._refresh(write.kind, write.name)
             if write.verb == "create" and live:
@@ -167,7 +187,7 @@ class Pass:
             log.warning("cannot %s %s %s: %s", write.verb, *write.target, error)
             self.failed.add(_slot(write))
         else:
-            new_pod = write.kind is kinds.POD and write.verb == "create"
+            new_pod = write.kind is kinds.POD and creates
             self._fail(write, "PodRefused" if new_pod else "WriteRefused", error.message)
         return True
 
@@ -198,6 +218,9 @@ class Pass:
             log.warning("the API server refuses to %s %s %s", write.verb, *write.target)
         self.failed.add(_slot(write))
         message = f"the API server refuses to {write.verb} {write.kind.kind} {write.name}"
+        if write.verb == "rehearse":
+            what = f"{write.kind.kind} {write.body['metadata']['name']}"
+            message = f"the API server would refuse the new {what}, so running pods are kept"
         self.refusals[write.target] = Waiting(reason, message, detail)
 
     async def _refresh(self, kind: Kind, name: str) -> Obj | None:

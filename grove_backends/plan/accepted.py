@@ -10,6 +10,7 @@ from grove_backends.api.types import Obj
 from grove_backends.plan import kinds
 from grove_backends.plan.meta import annotations_of, child, child_labels, number
 from grove_backends.plan.recipes import Recipe, generation_hash, recipe_from_template
+from grove_backends.plan.writes import Witness
 
 FORMAT = 1
 
@@ -40,6 +41,8 @@ class Accepted:
         self.standalone = [c for c in self.template.cliques if c.name not in grouped]
         # Pod shapes by recipe hash, filled as they are needed.
         self.shapes: dict[tuple[str, str, bool], Obj] = {}
+        # The revision that it was read from, while that exists.
+        self.witnesses: list[Witness] = []
 
     @cached_property
     def recipes(self) -> dict[str, Recipe]:

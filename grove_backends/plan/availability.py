@@ -51,7 +51,10 @@ def _assess_group(replica: Replica, group: Group) -> None:
         verdict = (True, "InsufficientAvailablePodCliqueScalingGroupReplicas", message)
     else:
         verdict = (False, "SufficientAvailablePodCliqueScalingGroupReplicas", "")
-    incarnation = str(replica.gangs[0].epoch.number)
+    # With its members' minimums: a member back from zero has yet to be scheduled.
+    base_units = group.units[: group.template.min_available]
+    members = sum(clique.minimum for unit in base_units for clique in unit)
+    incarnation = f"{replica.gangs[0].epoch.number}.{members}"
     _record(replica, group, incarnation, group.scheduled_units >= group.minimum, verdict)
 
 

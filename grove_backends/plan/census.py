@@ -18,7 +18,9 @@ def take_census(replica: Replica) -> None:
             clique.gang.pods.append(pod)
         elif pod.gang in gangs:
             gangs[pod.gang].pods.append(pod)
+    restarts = max((g.live["spec"].get("restarts", 0) for g in replica.gangs if g.live), default=0)
     for gang in replica.gangs:
+        gang.restarts = restarts
         _read_gang(replica, gang)
 
 
@@ -42,9 +44,6 @@ def _read_gang(replica: Replica, gang: Gang) -> None:
     gang.epoch = read_epoch(spec.get("epoch", {}))
     if gang.live and "epoch" in spec:
         gang.restarts = spec.get("restarts", 0)
-    else:
-        others = (g.live["spec"].get("restarts", 0) for g in replica.gangs if g.live)
-        gang.restarts = max(others, default=0)
     unborn = (gang.epoch.number, gang.epoch.next_cohort)
     ahead = any(
         pod.live and (pod.epoch or 0, pod.cohort or 0) >= unborn

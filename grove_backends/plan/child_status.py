@@ -134,7 +134,10 @@ def _decides(part: Clique | Group, stored: Obj, selection_field: str) -> bool:
     if step != part.selection.get("current"):
         return True
     before, after = stored.get("scheduledOnce", {}), part.scheduled_once or {}
-    if after.get("minAvailable", 0) < before.get("minAvailable", 0):
+    if before and (
+        after.get("incarnation") != before.get("incarnation")
+        or after.get("minAvailable", 0) < before.get("minAvailable", 0)
+    ):
         return True
     was = find(part.live, BREACHED)
     if breached_since(part) is not None:

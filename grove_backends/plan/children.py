@@ -11,7 +11,6 @@ from grove_backends.plan import kinds
 from grove_backends.plan.diff import metadata_outline, outline, with_outline, without_nulls
 from grove_backends.plan.meta import child, child_labels, owns
 from grove_backends.plan.state import Clique, Group, Replica
-from grove_backends.plan.writes import witness
 
 
 def plan_children(replica: Replica) -> None:
@@ -33,7 +32,7 @@ def plan_children(replica: Replica) -> None:
     keep_only(replica, kinds.HPA, list(_autoscalers(replica)))
 
 
-def keep_only(replica: Replica, kind: Kind, desired: list[Obj]) -> bool:
+def keep_only(replica: Replica, kind: Kind, desired: list[Obj], *, prune: bool = True) -> bool:
     """Makes these the only objects of their kind that the set owns in this replica."""
     live = dict(replica.observed.of(kind))
     in_place = [
@@ -43,8 +42,8 @@ def keep_only(replica: Replica, kind: Kind, desired: list[Obj]) -> bool:
         for obj in desired
     ]
     for obj in live.values():
-        if owns(replica.owner, obj):
-            replica.plan.delete(kind, obj, [witness(kinds.SET, replica.owner)])
+        if prune and owns(replica.owner, obj):
+            replica.plan.delete(kind, obj, replica.spec_witnesses())
     return all(in_place)
 
 

@@ -55,7 +55,9 @@ def plan_claims(replica: Replica) -> None:
             group for clique in _templates(replica) if (group := _mnnvl_group(replica, *clique))
         }
         domains = [_compute_domain(replica, group) for group in sorted(used)]
-        keep_only(replica, kinds.COMPUTE_DOMAIN, domains)
+        # Pods of an earlier template may use one that the newest does not.
+        in_use = any(clique.outdated() for clique in replica.cliques())
+        keep_only(replica, kinds.COMPUTE_DOMAIN, domains, prune=not in_use)
 
 
 def missing_api(replica: Replica, clique: Clique) -> Waiting | None:

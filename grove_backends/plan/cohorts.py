@@ -6,7 +6,10 @@ cohort's minimums only fall, and pods that must start together later get a new c
 
 from collections import Counter
 
+from grove_backends.api.names import digest
+from grove_backends.backends.translation import Translation
 from grove_backends.plan.epoch import Cohort, Epoch
+from grove_backends.plan.meta import is_deleted
 from grove_backends.plan.slots import is_stuck
 from grove_backends.plan.state import Clique, Gang, Replica
 
@@ -45,12 +48,39 @@ def translate_cohorts(replica: Replica, gang: Gang) -> bool:
             continue
         if cohort.seal is None:
             cohort.seal = translation.seal
-        elif cohort.seal != translation.seal:
+        # A finalizer keeps a deleted group for as long as pods name it, and none may join.
+        doomed = is_terminating(replica, translation) and any(
+            (pod.epoch, pod.cohort) == (epoch.number, cohort.id) for pod in gang.pods
+        )
+        if doomed or cohort.seal != translation.seal:
             cohort.closed = closed = True
+        elif cohort.seal:
+            cohort.policy = _policy(replica, gang)
     if closed:
         for clique in gang.cliques:
             clique.count()
     return closed
+
+
+def is_terminating(replica: Replica, translation: Translation) -> bool:
+    found = (replica.observed.of(k).get(obj["metadata"]["name"]) for k, obj in translation.objects)
+    return any(live and is_deleted(live) for live in found)
+
+
+def keeps_earlier_policy(replica: Replica, gang: Gang) -> bool:
+    """Whether pods run in a group that was closed before the policy was last edited."""
+    earlier = {
+        cohort.id
+        for cohort in gang.epoch.cohorts
+        if cohort.closed and cohort.policy and cohort.policy != _policy(replica, gang)
+    }
+    return bool(earlier) and any(pod.cohort in earlier for pod in gang.members())
+
+
+def _policy(replica: Replica, gang: Gang) -> str:
+    metadata = gang.outline["metadata"]
+    queues = replica.world.registry.hints(metadata["labels"], metadata["annotations"])
+    return digest([gang.outline["spec"].get("schedulingPolicy"), queues])
 
 
 def open_cohorts(clique: Clique) -> list[Cohort]:

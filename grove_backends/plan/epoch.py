@@ -17,6 +17,8 @@ class Cohort:
     closed: bool = False
     # Made for one spare pod, on a backend whose groups have an exact size.
     spare: bool = False
+    # If it has a seal, a digest of the scheduling policy that it last followed.
+    policy: str = ""
 
 
 @dataclass
@@ -46,6 +48,7 @@ def read_epoch(stored: Obj) -> Epoch:
             c.get("seal"),
             c.get("closed", False),
             c.get("spare", False),
+            c.get("policy", ""),
         )
         for c in stored.get("cohorts", ())
     ]
@@ -65,7 +68,7 @@ def write_epoch(epoch: Epoch) -> Obj:
             "id": c.id,
             "minimums": c.minimums,
             **({} if c.seal is None else {"seal": c.seal}),
-            **_set(closed=c.closed, spare=c.spare),
+            **_set(closed=c.closed, spare=c.spare, policy=c.policy),
         }
         for c in epoch.cohorts
     ]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from grove_backends.api.types import Obj
 from grove_backends.backends.translation import Translation
 from grove_backends.plan import kinds
+from grove_backends.plan.cohorts import keeps_earlier_policy
 from grove_backends.plan.conditions import condition, find, with_foreign
 from grove_backends.plan.meta import status_of
 from grove_backends.plan.observed import Waiting
@@ -33,6 +34,17 @@ def enforced(translation: Translation) -> Verdict:
     lost = [finding for finding in translation.findings if finding.verdict != "enforced"]
     message = "; ".join(f"{f.requirement} is {f.verdict}: {f.detail}" for f in lost)
     return (False, "NotFullyEnforced", message) if lost else ENFORCED
+
+
+def gang_enforced(replica: Replica, gang: Gang) -> Verdict:
+    verdict = enforced(gang.present)
+    if verdict[0] is None or not keeps_earlier_policy(replica, gang):
+        return verdict
+    kept = (
+        f"{gang.epoch.backend} cannot change a running group, so some pods keep their earlier "
+        "queue and scheduling policy until they are replaced"
+    )
+    return False, "NotFullyEnforced", "; ".join(filter(None, (kept, verdict[2])))
 
 
 def object_references(objects: Sequence[Obj]) -> Obj:
@@ -66,7 +78,7 @@ def plan_gang_status(
     conditions = [
         condition(live, now, "Initialized", created, initialized),
         condition(live, now, "Translated", *verdict),
-        condition(live, now, "FullyEnforced", *enforced(gang.present)),
+        condition(live, now, "FullyEnforced", *gang_enforced(replica, gang)),
         condition(live, now, "Scheduled", gang.scheduled, *(("Bound",) if gang.scheduled else why)),
         condition(live, now, "Ready", gang.available, *(("Ready",) if gang.available else why)),
     ]
@@ -88,9 +100,6 @@ def plan_gang_status(
     if first_whole and (bound := [pod for pod in gang.members() if pod.node]):
         took = max(pod.bound_at for pod in bound) - min(pod.created_at for pod in bound)
         events.append(Event("GangScheduled", "", backends=(gang.epoch.backend,), seconds=took))
-    if first_whole and gang.epoch.moved_from:
-        message = f"Gang {gang.name} is placed by {gang.epoch.backend}"
-        events.append(Event("GangMoved", message))
     # With a timeout, a gang not recorded as whole could lose its pods.
     timeout = replica.accepted.template.scheduling_policy.schedule_timeout_seconds
     replica.plan.status(kinds.GANG, live, status, events, urgent=first_whole and bool(timeout))

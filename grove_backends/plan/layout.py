@@ -80,6 +80,10 @@ def _add_group(replica: Replica, template: GroupTemplate, base: Gang, sample: bo
     elif replicas > present and used + (replicas - present) * each > limits.PODS_PER_SET:
         group.size = present
         group.over_limit = _refusal(name, replicas, f"{limits.PODS_PER_SET:,} pods a set", present)
+    elif replicas > present and (replicas - present) * len(members) > _room_for_cliques(replica):
+        group.size = present
+        limit = f"{limits.CLIQUES_PER_REPLICA:,} PodCliques a replica"
+        group.over_limit = _refusal(name, replicas, limit, present)
     constraint = template.topology_constraint or base.constraint
     for index in range(min(group.size, template.min_available + 1) if sample else group.size):
         gang = base
@@ -93,6 +97,11 @@ def _add_group(replica: Replica, template: GroupTemplate, base: Gang, sample: bo
         for clique in unit:
             clique.group, clique.group_index = group, index
         group.units.append(unit)
+
+
+def _room_for_cliques(replica: Replica) -> int:
+    known = {*replica.observed.of(kinds.CLIQUE), *(clique.name for clique in replica.cliques())}
+    return limits.CLIQUES_PER_REPLICA - len(known)
 
 
 def _present_units(replica: Replica, group: str) -> int:

@@ -1,5 +1,6 @@
 """Moves gangs to the backend that their label asks for."""
 
+from grove_backends.plan.rehearsal import move_admitted
 from grove_backends.plan.release import base_lets_start
 from grove_backends.plan.state import Gang, Replica
 from grove_backends.plan.writes import Event
@@ -16,6 +17,9 @@ def wants_turn(replica: Replica) -> bool:
 
 def move_gangs(replica: Replica) -> None:
     for gang in replica.gangs:
+        if gang.epoch.moved_from and gang.available:
+            gang.epoch.moved_from = None
+            gang.events.append(Event("GangMoved", f"Gang {gang.name} runs on {gang.epoch.backend}"))
         if gang.wants_move and not gang.holds_nodes:
             _move(gang)
     flying = in_flight(replica)
@@ -26,7 +30,7 @@ def move_gangs(replica: Replica) -> None:
     if waiting and replica.has_turn and not flying:
         # What is down already costs least; the base gang, which the others need, costs most.
         gang = min(waiting, key=lambda gang: (gang.available, gang.is_base))
-        if base_lets_start(replica, gang):
+        if base_lets_start(replica, gang) and move_admitted(replica, gang):
             _move(gang)
 
 

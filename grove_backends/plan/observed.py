@@ -1,6 +1,6 @@
 """What the planner is told about the cluster."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from sys import intern
 from typing import NamedTuple
@@ -69,7 +69,7 @@ def parse_pod(obj: Obj) -> Pod:
     meta, spec, status = obj["metadata"], obj["spec"], obj.get("status") or {}
     tags, notes = labels_of(obj), annotations_of(obj)
     conditions = {c["type"]: c for c in status.get("conditions") or ()}
-    phase = status.get("phase", "Pending")
+    phase = _phase(spec, status, conditions)
     ready = phase == "Running" and conditions.get("Ready", {}).get("status") == "True"
     containers = [
         *(status.get("initContainerStatuses") or ()),
@@ -105,8 +105,18 @@ def parse_pod(obj: Obj) -> Pod:
         and any(c["name"] == labels.WAITER_CONTAINER for c in spec.get("initContainers") or ()),
         bound_at=(seconds(scheduled.get("lastTransitionTime")) or created_at) if node else 0.0,
         ended_at=_ended_at(containers, conditions, created_at) if phase == "Failed" else 0.0,
-        trouble=None if ready else _trouble(spec, status, scheduled, containers),
+        trouble=None if ready else _trouble(phase, spec, status, scheduled, containers),
     )
+
+
+def _phase(spec: Obj, status: Obj, conditions: Mapping[str, Obj]) -> str:
+    """A server that exits 0 when its node shuts down or evicts it is reported as Succeeded."""
+    phase: str = status.get("phase", "Pending")
+    cut_short = phase == "Succeeded" and (
+        spec.get("restartPolicy", "Always") == "Always"
+        or conditions.get("DisruptionTarget", {}).get("status") == "True"
+    )
+    return "Failed" if cut_short else phase
 
 
 def _is_bad(status: Obj) -> bool:
@@ -131,9 +141,9 @@ def _ended_at(containers: list[Obj], conditions: Mapping[str, Obj], created_at: 
 
 
 def _trouble(
-    spec: Obj, status: Obj, scheduled: Obj, containers: list[Obj]
+    phase: str, spec: Obj, status: Obj, scheduled: Obj, containers: list[Obj]
 ) -> tuple[str, str] | None:
-    if status.get("phase") == "Failed":
+    if phase == "Failed":
         return "Failed", status.get("message") or status.get("reason") or ""
     if not spec.get("nodeName"):
         if gates := spec.get("schedulingGates"):
@@ -160,6 +170,8 @@ class Observed:
     refusals: Mapping[tuple[str, str], Waiting] = field(default_factory=dict)
     # Pods that the set's other replicas name, for the limit on a set's size.
     pods_elsewhere: int = 0
+    # The dry runs that have succeeded in this pass.
+    rehearsed: Container[str] = ()
 
     def of(self, kind: Kind) -> Mapping[str, Obj]:
         return self.objects.get(kind) or {}

@@ -16,8 +16,17 @@ from grove_backends.plan.state import Clique, Gang, Replica
 _KEPT_WHEN_REFUSED = ("schedulingPolicy", "terminationDelay")
 
 
-def check_gang(replica: Replica, gang: Gang) -> None:
-    """Asks the present backend, and the requested one, about the newest template."""
+def check_gangs(replica: Replica) -> None:
+    """Asks each gang's present backend, and the requested one, about the newest template."""
+    for gang in replica.gangs:
+        _check_gang(replica, gang)
+    edit_refused = any(gang.blocked for gang in replica.gangs)
+    refusing = {gang.requested for gang in replica.gangs if gang.target.blocker}
+    for gang in replica.gangs:
+        gang.edit_refused, gang.move_refused = edit_refused, gang.requested in refusing
+
+
+def _check_gang(replica: Replica, gang: Gang) -> None:
     gang.outline = _outline(replica, gang, latest=True)
     minimums = {clique.name: clique.minimum for clique in gang.cliques if clique.size}
 

@@ -16,6 +16,17 @@ _CONTAINER_LISTS = ("initContainers", "containers")
 
 def pod_template(replica: Replica, clique: Clique, owner: Obj, cohort: int) -> Obj:
     """All that the clique's new pods in one cohort have in common."""
+    gang, pod = clique.gang, unmarked_template(replica, clique, owner)
+    pod["metadata"]["labels"][labels.COHORT] = str(cohort)
+    pod = gang.translations[cohort].marks[clique.name].apply(pod)
+    if pinned := pins(replica, clique):
+        pod["metadata"].setdefault("annotations", {})[labels.PINNED_TO] = pin_text(pinned)
+        for key, value in pinned.items():
+            pod["spec"] = require_node_label(pod["spec"], key, value)
+    return pod
+
+
+def unmarked_template(replica: Replica, clique: Clique, owner: Obj) -> Obj:
     gang, recipe = clique.gang, clique.recipe
     spec = {**recipe.pod_spec, "subdomain": names.replica(replica.accepted.name, replica.index)}
     variables = _variables(replica, clique)
@@ -37,15 +48,8 @@ def pod_template(replica: Replica, clique: Clique, owner: Obj, cohort: int) -> O
         labels.CLIQUE: clique.name,
         labels.BACKEND: gang.epoch.backend,
         labels.EPOCH: str(gang.epoch.number),
-        labels.COHORT: str(cohort),
     }
-    pod = child(kinds.POD, clique.name, owner, spec, tags, notes)
-    pod = gang.translations[cohort].marks[clique.name].apply(pod)
-    if pinned := pins(replica, clique):
-        pod["metadata"].setdefault("annotations", {})[labels.PINNED_TO] = pin_text(pinned)
-        for key, value in pinned.items():
-            pod["spec"] = require_node_label(pod["spec"], key, value)
-    return pod
+    return child(kinds.POD, clique.name, owner, spec, tags, notes)
 
 
 def build_pod(replica: Replica, clique: Clique, template: Obj, index: int) -> Obj:

@@ -56,7 +56,7 @@ def _replace_failed(replica: Replica, clique: Clique, pod: Pod) -> None:
 def remove_surplus_children(replica: Replica, *, base_is_lowered: bool) -> None:
     """Cliques go first and take their pods; a gang and its objects go after the last pod."""
     plan, observed = replica.plan, replica.observed
-    by_set = [witness(kinds.SET, replica.owner)]
+    by_set = replica.spec_witnesses()
     wanted = {clique.name for clique in replica.cliques()}
     for name, clique in observed.of(kinds.CLIQUE).items():
         if name in wanted:

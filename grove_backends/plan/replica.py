@@ -11,12 +11,12 @@ from grove_backends.plan.availability import assess
 from grove_backends.plan.census import take_census
 from grove_backends.plan.children import plan_children
 from grove_backends.plan.claims import plan_claims
-from grove_backends.plan.cohorts import settle_cohorts, translate_cohorts
+from grove_backends.plan.cohorts import is_terminating, settle_cohorts, translate_cohorts
 from grove_backends.plan.layout import lay_out
 from grove_backends.plan.meta import child_labels, status_of
 from grove_backends.plan.observed import Observed, Waiting
 from grove_backends.plan.pins import set_domain
-from grove_backends.plan.podgang import check_gang, draft_outline, plan_podgang
+from grove_backends.plan.podgang import check_gangs, draft_outline, plan_podgang
 from grove_backends.plan.release import gang_hold, release_pods
 from grove_backends.plan.removal import remove_pods, remove_surplus_children
 from grove_backends.plan.report import report
@@ -52,7 +52,7 @@ def translations(accepted: Accepted, owner: Obj, world: World) -> list[Translati
     link_parents(replica)
     for gang in replica.gangs:
         gang.epoch.backend = gang.requested = accepted.backend
-        check_gang(replica, gang)
+    check_gangs(replica)
     return [gang.present for gang in replica.gangs]
 
 
@@ -60,8 +60,7 @@ def _observe(replica: Replica) -> None:
     lay_out(replica)
     link_parents(replica)
     take_census(replica)
-    for gang in replica.gangs:
-        check_gang(replica, gang)
+    check_gangs(replica)
     for clique in replica.cliques():
         clique.failures = status_of(clique.live).get("failures")
     rollout.read_progress(replica)
@@ -108,7 +107,7 @@ def _carry_out(replica: Replica, gang: Gang, live: Mapping[Kind, Mapping[str, Ob
     named = {(pod.epoch, pod.cohort) for pod in gang.pods}
     unlabelled = any(None in pair for pair in named)
     objects.prune(lambda number, cohort: unlabelled or (number, cohort) in named)
-    lowered = len(in_place) == len(wanted)
+    lowered = all(id_ in in_place or is_terminating(replica, t) for id_, t in wanted.items())
     for clique in gang.cliques:
         if lowered:
             remove_pods(replica, clique, successors_possible=not (gang.blocked and hold))

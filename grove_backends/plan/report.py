@@ -15,7 +15,7 @@ from grove_backends.plan.gang_status import (
     ENFORCED,
     TRANSLATED,
     Verdict,
-    enforced,
+    gang_enforced,
     phase,
     plan_gang_status,
     translated,
@@ -34,6 +34,7 @@ def report(replica: Replica, objects: Mapping[str, Mapping[Kind, Mapping[str, Ob
         plan_group_status(replica, group)
     cliques = [clique_updated(clique) for clique in replica.standalone]
     groups = [group_updated(group) for group in replica.groups]
+    verdicts = (gang_enforced(replica, gang) for gang in replica.gangs)
     flying = moves.in_flight(replica)
     parts: list[Clique | Group] = [*replica.cliques(), *replica.groups]
     return Summary(
@@ -47,7 +48,7 @@ def report(replica: Replica, objects: Mapping[str, Mapping[Kind, Mapping[str, Ob
         groups=(sum(groups), len(groups)),
         gangs=tuple(_summarise(gang, gang in flying) for gang in replica.gangs),
         translated=next((verdict for verdict, _ in gangs if not verdict[0]), TRANSLATED),
-        enforced=next((v for g in replica.gangs if not (v := enforced(g.present))[0]), ENFORCED),
+        enforced=next((verdict for verdict in verdicts if not verdict[0]), ENFORCED),
         waiting=foremost(waiting for _, waiting in gangs),
         over_limit=next((part.over_limit for part in parts if part.over_limit), ""),
         errors=tuple(sorted(replica.observed.refusals.values())[:_ERRORS_KEPT]),
@@ -77,7 +78,7 @@ def _report_gang(
         for translation in (gang.translations.values() if refusals else ())
         for kind, obj in translation.objects
     ]
-    refusal = next(filter(None, map(refusals.get, targets)), None)
+    refusal = next(filter(None, map(refusals.get, targets)), gang.refusal)
     reasons = [clique_waiting(replica, clique, objects) for clique in gang.cliques]
     for clique, reason in zip(gang.cliques, reasons, strict=True):
         plan_clique_status(replica, clique, reason)

@@ -34,19 +34,16 @@ def made_by_grove(owner: Obj, children: Iterable[Obj]) -> bool:
 
 def plan_revision(plan: Plan, owner: Obj, accepted: Accepted, revisions: list[Obj]) -> bool:
     """Returns whether the newest revision holds `accepted`: only then may replicas follow it."""
-    by_set = [witness(kinds.SET, owner)]
     newest = revisions[-1] if revisions else None
-    if newest is None or newest["data"] != accepted.data:
-        number = newest["revision"] + 1 if newest else 1
-        plan.create(kinds.REVISION, revision_for(accepted, owner, number), by_set)
+    count = annotations_of(newest).get(labels.ACCEPTED_REPLICAS) if newest else None
+    # Never patched: the server would re-encode its immutable data, and then refuse the change.
+    if newest is None or (newest["data"], count) != (accepted.data, str(accepted.replicas)):
+        revision = revision_for(accepted, owner, newest["revision"] + 1 if newest else 1)
+        plan.create(kinds.REVISION, revision, [witness(kinds.SET, owner)])
         return False
     for older in revisions[:-1]:
         plan.delete(kinds.REVISION, older)
-    count = {labels.ACCEPTED_REPLICAS: str(accepted.replicas)}
-    if count.items() <= annotations_of(newest).items():
-        return True
-    plan.patch(kinds.REVISION, newest, {"metadata": {"annotations": count}}, by_set)
-    return False
+    return True
 
 
 def spec_verdicts(

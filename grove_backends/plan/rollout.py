@@ -4,8 +4,10 @@ from grove_backends.api import labels
 from grove_backends.api.types import Obj
 from grove_backends.plan.meta import labels_of, status_of
 from grove_backends.plan.recipes import recipe_from_clique
+from grove_backends.plan.rehearsal import successors_admitted
 from grove_backends.plan.release import base_lets_start
 from grove_backends.plan.slots import index_of
+from grove_backends.plan.startup import awaited_parents
 from grove_backends.plan.state import Clique, Gang, Group, Replica
 from grove_backends.plan.writes import Event
 
@@ -56,7 +58,7 @@ def hold_recipes(replica: Replica, gang: Gang) -> None:
             continue
         unit = clique.group.units[clique.group_index] if clique.group else []
         awaits_turn = replica.accepted.rolling and any(member.members for member in unit)
-        if awaits_turn or (gang.blocked and gang.started):
+        if awaits_turn or (gang.edit_refused and gang.started):
             clique.recipe = recipe_from_clique(clique.live)
 
 
@@ -89,6 +91,8 @@ def roll_group(replica: Replica, group: Group) -> None:
     gang = group.units[index][0].gang
     if index not in serving or gang.disturbed or not base_lets_start(replica, gang):
         return
+    if any(map(awaited_parents, group.units[index])):
+        return
     if _selection(group.live, UNIT_SELECTION).get("current") == index:
         _restart_unit(replica, group, index)
     else:
@@ -102,6 +106,8 @@ def roll_clique(replica: Replica, clique: Clique) -> None:
         return
     outdated = clique.outdated()
     idle = [pod for pod in outdated if not pod.ready and (replica.has_turn or not pod.node)]
+    if any(pod.node for pod in idle) and not successors_admitted(replica, [clique]):
+        return
     witnesses = replica.witnesses(gang) if idle else []
     for pod in idle:
         replica.plan.delete_pod(pod, witnesses, if_unchanged=True)
@@ -114,18 +120,23 @@ def roll_clique(replica: Replica, clique: Clique) -> None:
     step = index_of(clique.name, current)
     if chosen := next((p for p in outdated if index_of(clique.name, p.name) == step), None):
         gang.disturbed = True
-        replica.plan.delete_pod(chosen, replica.witnesses(gang, pods=True))
+        if successors_admitted(replica, [clique]):
+            replica.plan.delete_pod(chosen, replica.witnesses(gang, pods=True))
 
 
 def _may_take_one(clique: Clique) -> bool:
     """Only from a gang at rest, where the replacement will not be held back."""
     gang = clique.gang
     at_rest = gang.scheduled and all(len(c.members) == c.size for c in gang.cliques)
-    return at_rest and not gang.disturbed and clique.available and not _starting(clique)
+    sound = clique.available and not _starting(clique) and not awaited_parents(clique)
+    return at_rest and sound and not gang.disturbed
 
 
 def _restart_unit(replica: Replica, group: Group, index: int) -> None:
     unit = group.units[index]
+    if any(clique.bound for clique in unit) and not successors_admitted(replica, unit):
+        unit[0].gang.disturbed = True
+        return
     event = Event("Updating", f"Replica {index} of {group.name} restarts with the new template")
     unit[0].gang.restart_roles(unit, event)
 

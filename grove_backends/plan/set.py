@@ -21,7 +21,10 @@ from grove_backends.plan.set_status import plan_set_status
 from grove_backends.plan.summary import Summary
 from grove_backends.plan.turns import next_turns, stored_turns
 from grove_backends.plan.world import World
-from grove_backends.plan.writes import Plan
+from grove_backends.plan.writes import Plan, witness
+
+# The loss of a child queues its replica, not the set.
+_GROVE_RECHECK_SECONDS = 2.0
 
 
 @dataclass
@@ -79,11 +82,12 @@ def plan_set(
     """`observed` holds the objects of no one replica, `children` all cliques and groups."""
     plan, owner = Plan(now), observed.owner
     revisions = own_revisions(owner, observed.of(kinds.REVISION).values())
-    memory.seen = _request(owner)
+    memory.seen = None
     if revisions:
         memory.follow(read_revision(revisions[-1], owner, memory.running))
     elif memory.running is None and made_by_grove(owner, children):
         plan_set_status(plan, owner, None, {"Accepted": MANAGED_BY_GROVE}, {}, [])
+        plan.reached(now + _GROVE_RECHECK_SECONDS)
         return plan
     decision = memory.decide(owner, memory.running, world, references)
     verdicts = spec_verdicts(decision, memory.running, references.bindings)
@@ -95,7 +99,9 @@ def plan_set(
         if refusal is None:
             return plan
         verdicts["Accepted"] = (False, refusal.reason, f"{refusal.message}: {refusal.detail}")
+    memory.seen = _request(owner)
     if running := memory.running:
+        running.witnesses = [witness(kinds.REVISION, revision) for revision in revisions[-1:]]
         memory.turns = next_turns(running, stored_turns(owner), memory.summaries)
         if world.cluster.version(kinds.CLAIM):
             plan_set_claims(plan, running, owner, observed.of(kinds.CLAIM))

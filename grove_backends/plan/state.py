@@ -45,6 +45,8 @@ class Clique:
     bad: int = 0
     held_back: int = 0
     hold: Waiting | None = None
+    # Why the API server would refuse its next pods.
+    refusal: Waiting | None = None
     over_limit: str = ""
     # Status fields that record decisions.
     breach: Obj = field(default_factory=dict)
@@ -150,6 +152,11 @@ class Gang:
     disruptive: bool = False
     # No further serving pod may be taken from it in this pass.
     disturbed: bool = False
+    # A backend refuses some gang of the replica, so none follows the edit or the label alone.
+    edit_refused: bool = False
+    move_refused: bool = False
+    # Why the API server would refuse its objects on the requested backend.
+    refusal: Waiting | None = None
     events: list[Event] = field(default_factory=list)
 
     def members(self) -> Iterator[Pod]:
@@ -179,11 +186,11 @@ class Gang:
     @property
     def may_restart(self) -> bool:
         """Nothing is taken down that could not start again, nor before it can be recorded."""
-        return self.live is not None and not self.blocked
+        return self.live is not None and not self.edit_refused
 
     @property
     def wants_move(self) -> bool:
-        possible = self.live is not None and self.target.blocker is None
+        possible = self.live is not None and not self.move_refused
         return possible and self.requested != self.epoch.backend
 
     def restart(self, event: Event | None, backend: str | None = None) -> None:
@@ -241,9 +248,12 @@ class Replica:
         for gang in self.gangs:
             yield from gang.cliques
 
+    def spec_witnesses(self) -> list[Witness]:
+        return [witness(kinds.SET, self.owner), *self.accepted.witnesses]
+
     def witnesses(self, gang: Gang, *, pods: bool = False) -> list[Witness]:
         """What a decision to take pods from this gang was read from."""
-        found = [witness(kinds.SET, self.owner)]
+        found = self.spec_witnesses()
         found += [witness(kinds.GROUP, group.live) for group in self.groups if group.live]
         found += [witness(kinds.CLIQUE, clique.live) for clique in gang.cliques if clique.live]
         if gang.live:

@@ -3,6 +3,7 @@
 from grove_backends.api import names
 from grove_backends.plan.availability import breached_since
 from grove_backends.plan.clock import STREAK_SECONDS, backoff, seconds, stamp
+from grove_backends.plan.rehearsal import successors_admitted
 from grove_backends.plan.state import Clique, Gang, Group, Replica
 from grove_backends.plan.writes import Event
 
@@ -11,15 +12,16 @@ _FIRST_BACKOFF = 5.0
 
 def terminate_breached(replica: Replica) -> None:
     base = replica.gangs[0]
-    if base.may_restart and not any(gang.blocked for gang in replica.gangs):
+    if base.may_restart:
         parts: list[Clique | Group] = [*replica.standalone, *replica.groups]
-        if culprit := next((part for part in parts if _expired(replica, part, base)), None):
+        culprit = next((part for part in parts if _expired(replica, part, base)), None)
+        if culprit is None:
+            for group in replica.groups:
+                _terminate_units(replica, group)
+        elif successors_admitted(replica, replica.cliques()):
             _count_retry(replica, base, breached_since(culprit) or 0)
             base.restarts += 1
             base.restart(_terminated(replica, base, f"Replica {replica.index}", culprit))
-        else:
-            for group in replica.groups:
-                _terminate_units(replica, group)
     # One write to the base gang decides for all, so a crash cannot leave half a restart.
     stored = base.live["spec"].get("restarts", 0) if base.live else 0
     for gang in replica.gangs[1:]:
@@ -57,7 +59,7 @@ def _terminate_units(replica: Replica, group: Group) -> None:
     for unit in broken:
         gang = unit[0].gang
         culprit = next((clique for clique in unit if _expired(replica, clique, gang)), None)
-        if culprit and gang.may_restart:
+        if culprit and gang.may_restart and successors_admitted(replica, unit):
             _count_retry(replica, gang, breached_since(culprit) or 0)
             what = f"Replica {culprit.group_index} of {group.name}"
             gang.restart_roles(unit, _terminated(replica, gang, what, culprit))

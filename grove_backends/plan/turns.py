@@ -6,6 +6,7 @@ from grove_backends.api.types import Obj
 from grove_backends.plan.accepted import Accepted
 from grove_backends.plan.meta import status_of
 from grove_backends.plan.summary import Summary
+from grove_backends.plan.waiting import is_failure, is_unplaced
 
 
 def stored_turns(owner: Obj) -> list[int]:
@@ -20,6 +21,9 @@ def next_turns(
     if len(summaries) < accepted.replicas:
         return turns
     turns = [index for index in turns if _keeps_turn(accepted, summaries[index])]
+    if any(s.wants_turn and _fails(s) for i, s in summaries.items() if i not in turns):
+        # Waiting for room may take for ever, and must not keep a mended template from others.
+        turns = [index for index in turns if not _waits_for_room(summaries[index])]
     budget = accepted.spec.update_strategy.max_unavailable
     # A replica that is down for reasons of its own uses up the budget all the same.
     down = {*turns, *(index for index, summary in summaries.items() if not summary.available)}
@@ -30,6 +34,14 @@ def next_turns(
         turns.append(index)
         down.add(index)
     return turns
+
+
+def _fails(summary: Summary) -> bool:
+    return not summary.available and is_failure(summary.waiting)
+
+
+def _waits_for_room(summary: Summary) -> bool:
+    return not (summary.scheduled or summary.wants_turn) and is_unplaced(summary.waiting)
 
 
 def _keeps_turn(accepted: Accepted, summary: Summary) -> bool:

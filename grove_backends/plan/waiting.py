@@ -32,6 +32,14 @@ def needs_attention(reason: str | None) -> bool:
     return reason is not None and reason not in _PASSING
 
 
+def is_failure(waiting: Waiting | None) -> bool:
+    return waiting is not None and waiting.reason in ("ImageNotStarting", "PodFailing")
+
+
+def is_unplaced(waiting: Waiting | None) -> bool:
+    return waiting is not None and waiting.reason in _UNPLACED
+
+
 def foremost(reasons: Iterable[Waiting | None]) -> Waiting | None:
     return min(filter(None, reasons), key=lambda w: _RANK.get(w.reason, -1), default=None)
 
@@ -44,8 +52,8 @@ def as_status(waiting: Waiting | None) -> Obj:
 
 
 def clique_waiting(replica: Replica, clique: Clique, objects: Sequence[Obj]) -> Waiting | None:
-    if clique.fine == clique.size:
-        return None
+    if clique.refusal or clique.fine == clique.size:
+        return clique.refusal
     refusals, pods = replica.observed.refusals, replica.observed.pods
     vacant = [name for index, name in sorted(clique.slots.items()) if index not in clique.members]
     occupants = [pods[name] for name in vacant if name in pods]
@@ -70,7 +78,7 @@ def _unplaced(
     troubles = {pod.trouble: None for pod in pods if pod.trouble}
     messages = [message for reason, message in troubles if reason == "Unschedulable"]
     backend = clique.gang.epoch.backend
-    if found := diagnose(replica.world.registry, backend, objects, messages):
+    if found := diagnose(replica.world.registry, backend, objects, messages, replica.world.cluster):
         if found.reason == "NoRoom" and (domain := pin_text(pins(replica, clique))):
             message = f"there is no room for it in {domain}, where its peers run"
             return Waiting("Topology", message, found.detail)

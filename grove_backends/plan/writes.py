@@ -41,7 +41,7 @@ def witness(kind: Kind, obj: Obj) -> Witness:
 
 @dataclass(slots=True)
 class Write:
-    verb: Literal["create", "patch", "status", "delete"]
+    verb: Literal["create", "rehearse", "patch", "status", "delete"]
     kind: Kind
     namespace: str
     name: str
@@ -80,6 +80,10 @@ class Plan:
         self.writes.append(
             Write("create", kind, namespace, name, body, tuple(witnesses), tuple(events))
         )
+
+    def rehearse(self, kind: Kind, trial: str, body: Obj) -> None:
+        """A create as a dry run. Its outcome is observed under the name `trial`."""
+        self.writes.append(Write("rehearse", kind, body["metadata"]["namespace"], trial, body))
 
     def patch(
         self,

@@ -152,6 +152,7 @@ REFUSED = {
     "gang-bytes": (workload(clique(replicas=10_000), name="n" * 39, metadata={"namespace": "n" * 63}), f"{C}.spec.replicas", "1 MiB"),
     "set-pods": (workload(replicas=2**31 - 1), "spec.replicas", "limit of 100,000"),
     "set-pods-by-autoscaler": (workload(groups=[group(scaleConfig=scaled(high=100_001))]), f"{G}.scaleConfig.maxReplicas", "limit of 100,000"),
+    "cliques-a-replica": (workload(groups=[group(replicas=4_001)]), f"{G}.replicas", "limit of 4,000"),
     "many-empty-cliques": (workload(clique(replicas=0), groups=[group(replicas=10**9)]), f"{G}.replicas", "PodCliques"),
 }
 

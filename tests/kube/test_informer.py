@@ -144,6 +144,27 @@ async def test_a_slow_watch_never_undoes_recorded_writes(watch, proxy):
 
 
 @asynchronous
+async def test_an_object_that_was_wrongly_taken_for_gone_comes_back(watch):
+    async with watch(watch_seconds=1) as cache:
+        live = await cache.create("a", "1")
+        await until(lambda: cache.get("a"))
+        cache.forget(live)
+        assert cache.get("a") is None
+        await until(lambda: cache.get("a"))
+
+
+@asynchronous
+async def test_only_the_version_that_is_held_can_be_corrected(watch):
+    async with watch() as cache:
+        first, second = await cache.create("a", "1"), await cache.set("a", "2")
+        await cache.catch_up()
+        cache.informer.correct(first)
+        assert cache.get("a") == "2"
+        cache.informer.correct({**second, "data": {"value": "whole"}})
+        assert cache.get("a") == "whole"
+
+
+@asynchronous
 async def test_a_late_reply_does_not_resurrect(watch):
     async with watch() as cache:
         reply = await cache.create("a")

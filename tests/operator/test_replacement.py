@@ -81,6 +81,14 @@ def test_failed_and_evicted_pods_are_replaced_and_a_succeeded_one_is_not(cluster
     replace(cluster, "s-0-a-0")
 
 
+def test_a_server_that_exits_0_when_its_node_shuts_down_is_replaced(cluster, watch):
+    before = start(cluster, pcs(clique("a")), 1)
+
+    cluster.steer("s-0-a-0", "succeed")
+
+    wait_for_successor(cluster, "s-0-a-0", before["s-0-a-0"])
+
+
 def test_a_pod_that_keeps_failing_is_replaced_ever_more_slowly(cluster, watch):
     cluster.apply(pcs(clique("a", annotations={BEHAVIOR: "fail"})))
 

@@ -39,7 +39,14 @@ def assert_no_minimum_rose(watch, backend):
 def test_a_set_grows_at_the_top_and_a_removed_replica_leaves_nothing(cluster, watch):
     start(cluster, ten_pods(MIX, backend="kai"), 10)
     wait_at_rest(cluster)
-    before, children = uids(cluster), leftovers(cluster)
+
+    def children():
+        # A revision's name changes with the count.
+        return [
+            name.partition("/")[0] if "revision" in name else name for name in leftovers(cluster)
+        ]
+
+    before, at_first = uids(cluster), children()
 
     cluster.scale("pcs", "s", 3)
     cluster.wait_for_pods(30)
@@ -47,7 +54,7 @@ def test_a_set_grows_at_the_top_and_a_removed_replica_leaves_nothing(cluster, wa
     assert cluster.names("Service") == ["s-0", "s-1", "s-2"]
 
     cluster.scale("pcs", "s", 1)
-    cluster.eventually(lambda: leftovers(cluster) == children, "only replica 0 to be left")
+    cluster.eventually(lambda: children() == at_first, "only replica 0 to be left")
     assert uids(cluster) == before
 
     cluster.scale("pcs", "s", 0)
@@ -226,3 +233,15 @@ def test_a_scale_beyond_a_limit_is_refused_by_name(cluster, watch, kind, name, r
     cluster.wait_for(kind, name, lambda obj: condition(obj, "Accepted").get("status") != "False")
     settle(cluster)
     assert [name_of(pod) for pod in cluster.wait_for_pods(3)] == list(before)
+
+
+def test_a_set_scales_whatever_characters_its_template_has(cluster, watch):
+    command = ["sh", "-c", "a && b <in >out"]
+    containers = [{"name": "main", "image": "app:1", "command": command}]
+    start(cluster, pcs(clique("a", pod={"containers": containers})), 1)
+
+    cluster.scale("pcs", "s", 2)
+
+    assert [p["spec"]["containers"][0]["command"] for p in cluster.wait_for_pods(2)] == [
+        command
+    ] * 2

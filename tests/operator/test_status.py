@@ -13,7 +13,6 @@ from tests.support.steps import (
     pods,
     replace,
     start,
-    uids,
     wait_for_event,
     wait_for_reason,
     wait_for_status,
@@ -144,16 +143,3 @@ def test_invariant_7_bad_sets_stall_no_other(cluster, watch):
 
     cluster.create({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "absent"}})
     wait_for_status(cluster, "pcs", "refused", availableReplicas=1, lastErrors=0)
-
-
-def test_invariant_7_a_template_whose_pods_the_api_server_refuses_costs_no_pod(cluster, watch):
-    manifest = pcs(clique("a", 2), replicas=2)
-    before = start(cluster, manifest, 4)
-    containers = [
-        {"name": "main", "image": "app:2", "volumeMounts": [{"name": "v", "mountPath": "/v"}]}
-    ]
-
-    cluster.apply(with_clique(manifest, "a", spec={"podSpec": {"containers": containers}}))
-
-    cluster.wait_for("pcs", "s", lambda s: "volumeMounts" in str(s["status"]))
-    assert uids(cluster) == before

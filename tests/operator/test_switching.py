@@ -164,7 +164,7 @@ def test_a_stalled_move_says_so_and_going_back_returns_only_what_moved(cluster, 
     cluster.wait_for("PodGang", "s-2", lambda gang: label(gang, labels.BACKEND) == "volcano")
     shown = columns(cluster, "PodGang", "s-2")
     assert (shown["Backend"], shown["Requested"]) == ("kai", "volcano")
-    assert on(cluster, "volcano") == ["s-0-g-0"]
+    cluster.eventually(lambda: on(cluster, "volcano") == ["s-0-g-0"], "the gang's status")
 
     relabel(cluster, "kai")
     cluster.eventually(lambda: on(cluster, "volcano") == [], "the gang to return")

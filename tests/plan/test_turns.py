@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from grove_backends.plan.observed import Waiting
 from grove_backends.plan.turns import next_turns
 
 # Available, holds nodes, wants a turn, is in the middle of a step.
@@ -12,7 +13,10 @@ STATES = {
     "old-down": (False, True, True, False),
     "old-unplaced": (False, False, True, False),
     "new-down": (False, True, False, False),
+    "old-crashing": (False, True, True, False),
+    "new-no-room": (False, False, False, False),
 }
+REASONS = {"old-crashing": Waiting("PodFailing", ""), "new-no-room": Waiting("NoRoom", "")}
 
 
 @pytest.mark.parametrize(
@@ -27,6 +31,9 @@ STATES = {
         pytest.param("old old-down", 1, [], [1], id="down-before-serving"),
         pytest.param("old new-down", 1, [], [], id="any-outage-uses-the-budget"),
         pytest.param("old old new-down", 2, [], [0], id="rest-of-the-budget"),
+        pytest.param("new-no-room old-crashing old", 1, [0], [1], id="lent-to-a-failing-one"),
+        pytest.param("new-no-room old-down old", 1, [0], [0], id="not-to-a-starting-one"),
+        pytest.param("new-down old-crashing", 1, [0], [0], id="not-while-it-has-nodes"),
         pytest.param("old", 1, [3], [0], id="scaled-away"),
         pytest.param("old ?", 1, [], [], id="none-until-all-are-seen"),
     ],
@@ -34,7 +41,9 @@ STATES = {
 def test_next_turns(states, budget, turns, expected):
     fields = ("available", "scheduled", "wants_turn", "busy")
     summaries = {
-        index: SimpleNamespace(**dict(zip(fields, STATES[state], strict=True)))
+        index: SimpleNamespace(
+            **dict(zip(fields, STATES[state], strict=True)), waiting=REASONS.get(state)
+        )
         for index, state in enumerate(states.split())
         if state != "?"
     }

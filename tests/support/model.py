@@ -139,6 +139,7 @@ class Model:
     def restart_operator(self):
         self.memory = SetMemory(self.owner["metadata"]["uid"])
         self.cache = defaultdict(dict)
+        self.rehearsed = set()
         self.catch_up()
 
     def catch_up(self, *some_kinds):
@@ -155,7 +156,8 @@ class Model:
             for kind, found in self.cache.items()
         }
         pods = {name: parse_pod(pod) for name, pod in objects.pop(kinds.POD, {}).items()}
-        return Observed(next(iter(self.cache[kinds.SET].values())), objects, pods)
+        owner = next(iter(self.cache[kinds.SET].values()))
+        return Observed(owner, objects, pods, rehearsed=self.rehearsed)
 
     def plan(self, index):
         """The writes for a replica, or for the set if `index` is None."""
@@ -184,7 +186,9 @@ class Model:
         if not all([self._refresh(w.kind, w.name) == w.version for w in witnesses]):  # noqa: C419
             return
         for write in writes:
-            if self._allowed(write):
+            if write.verb == "rehearse":
+                self.rehearsed.add(write.name)
+            elif self._allowed(write):
                 self.before_write(write)
                 if write.verb == "create":
                     self.put(write.kind, write.body)
@@ -216,13 +220,15 @@ class Model:
     def round(self):
         """Everyone acts once. Returns whether anything changed."""
         before = {kind: dict(found) for kind, found in self.objects.items() if found}
+        rehearsed = len(self.rehearsed)
         self.catch_up()
         for key in [*self.keys(), None]:
             self.carry_out(self.plan(key))
         self.collect_garbage()
         for name in list(self.pods):
             self.advance_pod(name)
-        return before != {kind: found for kind, found in self.objects.items() if found}
+        after = {kind: found for kind, found in self.objects.items() if found}
+        return before != after or rehearsed != len(self.rehearsed)
 
     def settle(self, *, wait=0):
         """Runs until nothing changes, even after `wait` more seconds."""

@@ -120,6 +120,7 @@ def settle(cluster, name="s"):
 
     A set's annotations reach its PodGangs. The second round proves that the first pass is over.
     """
+    replicas = cluster.get("pcs", name)["spec"]["replicas"]
     for _ in range(2):
         note = {"example.com/probe": secrets.token_hex(4)}
         cluster.patch("pcs", name, {"metadata": {"annotations": note}})
@@ -127,6 +128,7 @@ def settle(cluster, name="s"):
             lambda note=note: all(
                 note.items() <= gang["metadata"]["annotations"].items()
                 for gang in cluster.list(GANG, of_set(name))
+                if int(label(gang, labels.REPLICA_INDEX)) < replicas
             ),
             "a pass over every replica",
         )

@@ -282,7 +282,7 @@ spec:
                     description: The backend that runs this epoch.
                   movedFrom:
                     type: string
-                    description: The backend before the latest switch.
+                    description: The backend that it left, until it is available on this one.
                   recovered:
                     type: boolean
                     description: Whether it was worked out from live pods after the PodGang was lost.
@@ -311,6 +311,9 @@ spec:
                         spare:
                           type: boolean
                           description: Whether it holds a pod beyond the minimum.
+                        policy:
+                          type: string
+                          description: With a seal, a digest of the scheduling policy that it last followed.
                   nextCohort:
                     maximum: 2147483647
                     minimum: 0

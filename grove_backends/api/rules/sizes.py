@@ -81,6 +81,12 @@ def check(name: str, namespace: str, spec: SetSpec) -> Iterator[Problem]:
         cause = f"{total:,} {what} in one set are over the limit of {limits.PODS_PER_SET:,}"
         blamed = max(set_factors + gang_factors).field
         yield Problem(blamed, cause, "split the workload into several sets")
+    elif replica_cliques > limits.CLIQUES_PER_REPLICA:
+        cause = (
+            f"{replica_cliques:,} PodCliques in one replica are over the limit of "
+            f"{limits.CLIQUES_PER_REPLICA:,}"
+        )
+        yield Problem(max(set_factors[1:]).field, cause, "use more replicas of the set")
 
 
 def _size(path: str, replicas: int, config_field: str, config: AutoScaling | None) -> _Factor:

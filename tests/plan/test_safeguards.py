@@ -1,0 +1,207 @@
+"""Sequences in which a plausible plan would delete a serving pod, or wait for ever."""
+
+from dataclasses import replace
+
+import pytest
+
+from grove_backends.api import labels
+from grove_backends.plan import kinds
+from grove_backends.plan.clock import stamp
+from grove_backends.plan.meta import labels_of
+from grove_backends.plan.observed import parse_pod
+from grove_backends.plan.world import World
+from grove_backends.testing.cluster import condition
+from tests.support.model import REGISTRY, Model, image, is_serving, world
+from tests.support.sets import clique, group, pcs, with_clique, with_image
+
+FRACTION = {"gpu-fraction": "0.5"}
+NVLINK = {labels.MNNVL_GROUP: "g"}
+
+
+def running(manifest, in_world=None):
+    model = Model(manifest, in_world or world())
+    model.settle()
+    assert serving(model).keys() == model.pods.keys() != set()
+    return model
+
+
+def serving(model):
+    return {name: pod["metadata"]["uid"] for name, pod in model.pods.items() if is_serving(pod)}
+
+
+def edit(model, manifest):
+    model.put(kinds.SET, manifest)
+    model.settle(wait=400)
+
+
+def relabel(model, backend):
+    model.patch(kinds.SET, "s", {"metadata": {"labels": {labels.BACKEND: backend}}})
+    model.settle()
+
+
+def leave_no_room_for(model, prefix):
+    advance = model.advance_pod
+
+    def advance_others(name):
+        if model.pods[name]["spec"].get("nodeName") or not name.startswith(prefix):
+            advance(name)
+
+    model.advance_pod = advance_others
+
+
+@pytest.mark.parametrize(
+    ("policy", "disrupted", "phase"),
+    [("Always", False, "Failed"), ("OnFailure", True, "Failed"), ("Never", False, "Succeeded")],
+)
+def test_only_a_pod_that_ended_by_itself_has_succeeded(policy, disrupted, phase):
+    pod = running(pcs(clique("a", pod={"restartPolicy": policy}))).pods["s-0-a-0"]
+    conditions = [{"type": "DisruptionTarget", "status": str(disrupted)}]
+    status = {"phase": "Succeeded", "conditions": conditions}
+
+    assert parse_pod({**pod, "status": status}).phase == phase
+
+
+def test_a_member_back_from_zero_cannot_end_its_replica_before_it_is_scheduled():
+    cliques = clique("a"), clique("b"), clique("c", 2)
+    model = running(pcs(*cliques, groups=[group("x", "bc")], terminationDelay="20s"))
+    model.patch(kinds.CLIQUE, "s-0-x-0-c", {"spec": {"replicas": 0}})
+    model.settle()
+    before = serving(model)
+    leave_no_room_for(model, "s-0-x-0-c")
+
+    model.patch(kinds.CLIQUE, "s-0-x-0-c", {"spec": {"replicas": 2}})
+    model.settle(wait=400)
+
+    assert len(model.pods) == 4
+    assert serving(model) == before
+
+
+def test_a_switch_that_one_gang_is_refused_moves_no_other():
+    cliques = clique("a", annotations=FRACTION), clique("b")
+    model = running(pcs(*cliques, groups=[group("x", "b", 3)], backend="kai"))
+    before = serving(model)
+
+    relabel(model, "volcano")
+
+    assert model.owner["status"]["switch"]["state"] == "Blocked"
+    assert serving(model) == before
+
+
+def test_an_edit_that_one_gang_is_refused_updates_no_other():
+    model = running(pcs(clique("a"), clique("b"), groups=[group("x", "b", 3)], backend="volcano"))
+    before = serving(model)
+
+    edit(model, with_clique(with_image(model.owner, "app:2"), "a", annotations=FRACTION))
+
+    assert condition(model.owner, "Translated")["status"] == "False"
+    assert serving(model) == before
+
+
+@pytest.mark.parametrize("groups", [[], [group("y", "a")]], ids=["standalone", "member"])
+def test_a_pod_is_kept_while_its_successor_would_wait_for_a_parent(groups):
+    cliques = clique("b"), clique("a", starts_after=["b"])
+    groups = [group("x", "b", 3), *groups]
+    model = running(pcs(*cliques, groups=groups, cliqueStartupType="CliqueStartupTypeExplicit"))
+    model.set_pod_state("s-0-x-0-b-0", "Running", ready=False)
+    before = serving(model)
+
+    edit(model, with_image(model.owner, "app:2", "a"))
+    assert serving(model) == before
+
+    model.set_pod_state("s-0-x-0-b-0", "Running", ready=True)
+    model.settle()
+    assert sorted(map(image, model.pods.values())) == ["app:1"] * 3 + ["app:2"]
+
+
+@pytest.mark.parametrize("refused", [False, True])
+def test_a_stale_revision_deletes_no_replica(refused):
+    model = running(pcs(clique("a")))
+    stale = dict(model.objects[kinds.REVISION])
+    model.patch(kinds.SET, "s", {"spec": {"replicas": 3}})
+    model.settle()
+    if refused:
+        edit(model, with_clique(model.owner, "a", spec={"replcas": 1}))
+    before = serving(model)
+    model.restart_operator()
+    model.cache[kinds.REVISION] = stale
+
+    model.plan(None)
+    for index in (1, 2):
+        model.carry_out(model.plan(index))
+    model.collect_garbage()
+
+    assert serving(model) == before
+
+
+def test_a_template_that_needs_a_missing_api_costs_no_pod():
+    cluster = world().cluster
+    cluster = replace(cluster, served={**cluster.served, kinds.COMPUTE_DOMAIN: ()})
+    model = running(pcs(clique("a", 2, annotations=NVLINK)), World(REGISTRY, cluster))
+    before = serving(model)
+
+    edit(model, with_clique(model.owner, "a", spec=clique("a", 2, gpus=1)["spec"]))
+
+    assert model.owner["status"]["waiting"]["reason"] == "ApiMissing"
+    assert serving(model) == before
+
+
+def test_a_compute_domain_outlives_the_pods_that_use_it():
+    model = running(pcs(clique("a", gpus=1, annotations=NVLINK), strategy={"type": "OnDelete"}))
+
+    edit(model, with_clique(model.owner, "a", spec=clique("a")["spec"]))
+    assert list(model.objects[kinds.COMPUTE_DOMAIN]) == ["s-0-g"]
+
+    model.delete(kinds.POD, "s-0-a-0")
+    model.settle()
+    assert not model.objects[kinds.COMPUTE_DOMAIN]
+
+
+def test_a_gang_that_is_down_long_after_its_move_blocks_no_rollout():
+    model = running(pcs(clique("a"), clique("b"), groups=[group("x", "b", 2)], backend="kai"))
+    relabel(model, "volcano")
+    leave_no_room_for(model, "s-0-x-1-")
+    model.delete(kinds.POD, "s-0-x-1-b-0")
+    model.settle()
+
+    edit(model, with_image(model.owner, "app:2", "a"))
+
+    assert model.owner["status"]["switch"]["state"] == "Done"
+    assert image(model.pods["s-0-a-0"]) == "app:2"
+
+
+def test_pods_are_replaced_while_a_finalizer_holds_their_deleted_group():
+    model = running(pcs(clique("a", 3, 1)))
+    before = serving(model)
+    (kind,) = (k for k in REGISTRY.writes if k.kind == "PodGroup" and model.objects[k])
+    (name,) = model.objects[kind]
+
+    model.patch(kind, name, {"metadata": {"deletionTimestamp": stamp(model.now)}})
+    model.set_pod_state("s-0-a-1", "Failed", ready=False)
+    model.settle(wait=400)
+
+    assert len(serving(model)) == 3
+    assert serving(model)["s-0-a-0"] == before["s-0-a-0"]
+    assert labels_of(model.pods["s-0-a-1"])[labels.COHORT] == "1"
+
+
+def test_a_queue_that_running_pods_cannot_follow_is_reported():
+    model = running(pcs(clique("a"), backend="koordinator", schedulingPolicy={"queue": "old"}))
+
+    model.patch(kinds.SET, "s", {"spec": {"template": {"schedulingPolicy": {"queue": "new"}}}})
+    model.settle()
+    assert "earlier queue" in condition(model.owner, "FullyEnforced")["message"]
+
+    model.delete(kinds.POD, "s-0-a-0")
+    model.settle()
+    assert condition(model.owner, "FullyEnforced")["status"] == "True"
+
+
+def test_a_group_is_not_scaled_past_what_one_pass_can_plan():
+    model = running(pcs(clique("b"), groups=[group("x", "b")]))
+    before = serving(model)
+
+    model.patch(kinds.GROUP, "s-0-x", {"spec": {"replicas": 16_000}})
+    model.settle()
+
+    assert "4,000 PodCliques" in condition(model.owner, "Accepted")["message"]
+    assert serving(model) == before
