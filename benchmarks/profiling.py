@@ -20,7 +20,7 @@ def profiled(pid: int, stacks: Path | None) -> Iterator[None]:
     stacks.parent.mkdir(parents=True, exist_ok=True)
     stacks.unlink(missing_ok=True)
     options = ["--nonblocking", "--gil", "--function", "--rate=200", "--format=raw"]
-    command = [Path(sys.executable).with_name("py-spy"), "record", *options, f"--pid={pid}"]
+    command = [str(Path(sys.executable).with_name("py-spy")), "record", *options, f"--pid={pid}"]
     spy = subprocess.Popen(
         [*command, f"--output={stacks}"], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
     )

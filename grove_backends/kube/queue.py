@@ -19,8 +19,8 @@ class _Lanes(Generic[K]):
         self._lane = lane
         self._lanes: OrderedDict[Hashable, OrderedDict[K, None]] = OrderedDict()
 
-    def __bool__(self) -> bool:
-        return bool(self._lanes)
+    def __len__(self) -> int:
+        return len(self._lanes)
 
     def push(self, key: K) -> None:
         self._lanes.setdefault(self._lane(key), OrderedDict())[key] = None
@@ -55,6 +55,10 @@ class WorkQueue(Generic[K]):
     def __len__(self) -> int:
         """The keys that are due."""
         return len(self._wanted)
+
+    @property
+    def busy_lanes(self) -> int:
+        return len(self._normal)
 
     def add(self, key: K, *, delay: float = 0.0, low: bool = False) -> None:
         if delay > 0:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,9 +14,9 @@ from grove_backends.kube.client import Client
 from grove_backends.kube.informer import Informer
 from grove_backends.kube.resources import NODES, Resource
 from grove_backends.operator.facts import Facts, Watches, resource
-from grove_backends.operator.keys import Key, filed_under, own_key, pod_key
+from grove_backends.operator.keys import Key, own_key, pod_key
+from grove_backends.operator.packed import Packed, pack_child, pack_gang, pack_set
 from grove_backends.plan import kinds
-from grove_backends.plan.foreign import is_foreign
 from grove_backends.plan.meta import labels_of
 from grove_backends.plan.observed import Pod, parse_pod
 
@@ -38,9 +38,13 @@ class Cache:
         self._client, self._namespaces, self._notify = client, namespaces, notify
         self._quiet: Key | None = None
         # How many pods each set's PodGangs name.
-        self.named_pods: Counter[Key] = Counter()
-        self.sets: Informer[Obj] = Informer(
-            client, resource(kinds.SET), namespaces=namespaces, on_change=self._set_changed
+        self._named_pods: Counter[Key] = Counter()
+        self._sets: Informer[Packed] = Informer(
+            client,
+            resource(kinds.SET),
+            namespaces=namespaces,
+            parse=pack_set,
+            on_change=self._object_changed,
         )
         self.bindings: Informer[Obj] = Informer(
             client, resource(kinds.BINDING), on_change=self._binding_changed
@@ -63,7 +67,7 @@ class Cache:
         self._optional = Watches((*kinds.OPTIONAL, *written), self._informer)
         self.facts = Facts(client, namespaces, registry.reads, self._optional, on_facts)
         self._fixed: dict[Kind, Informer[Any]] = {
-            kinds.SET: self.sets,
+            kinds.SET: self._sets,
             kinds.BINDING: self.bindings,
             kinds.POD: self.pods,
             **self._always,
@@ -81,7 +85,10 @@ class Cache:
 
     @property
     def healthy(self) -> bool:
-        optional = (*self._optional.informers.values(), *self.facts.read.informers.values())
+        optional: list[Informer[Any]] = [
+            *self._optional.informers.values(),
+            *self.facts.read.informers.values(),
+        ]
         # One that never listed is reported on its gangs, and a restart would not help it.
         listed = [informer for informer in optional if informer.synced.is_set()]
         return all(
@@ -92,16 +99,33 @@ class Cache:
         found = self._fixed.get(kind) or self._optional.informers.get(kind)
         return found or self.facts.read.informers.get(kind)
 
+    def owner(self, key: Key) -> Obj | None:
+        """The set that a key belongs to."""
+        found = self._sets.get(key.namespace, key.name)
+        return found.open() if found else None
+
+    def set_keys(self) -> list[Key]:
+        return [packed.key for packed in self._sets.values() if packed.key]
+
     def objects(self, key: Key) -> dict[Kind, Mapping[str, Obj]]:
         informers = (*self._always.items(), *self._optional.informers.items())
-        return {kind: found for kind, informer in informers if (found := informer.indexed(key))}
+        return {
+            kind: {name: packed.open() for name, packed in found}
+            for kind, informer in informers
+            if (found := informer.indexed(key).items())
+        }
 
-    def children(self, kind: Kind, set_key: Key) -> Mapping[str, Obj]:
+    def children(self, kind: Kind, set_key: Key) -> Iterable[Packed]:
         """A set's cliques, groups or gangs, in all its replicas."""
-        return self._always[kind].indexed((set_key,))
+        return self._always[kind].indexed((set_key,)).values()
 
-    def gangs(self) -> Informer[Obj]:
+    def gangs(self) -> Informer[Packed]:
         return self._always[kinds.GANG]
+
+    def pods_named_elsewhere(self, key: Key) -> int:
+        """By the PodGangs of the set's other replicas."""
+        own = sum(gang.named_pods for gang in self.gangs().indexed(key).values())
+        return self._named_pods[key.set] - own
 
     def node_labels(self, node: str) -> Mapping[str, str]:
         return self._nodes.get("", node) or {}
@@ -115,11 +139,11 @@ class Cache:
         finally:
             self._quiet = None
 
-    def _informer(self, kind: Kind, res: Resource) -> Informer[Obj]:
-        def index(obj: Obj) -> list[Key | tuple[Key]]:
-            if (key := filed_under(obj)) is None:
+    def _informer(self, kind: Kind, res: Resource) -> Informer[Packed]:
+        def index(packed: Packed) -> list[Key | tuple[Key]]:
+            if (key := packed.key) is None:
                 return []
-            return [key, (key.set,)] if kind in _CHILDREN else [key]
+            return [key, (key.set,)] if kind in _CHILDREN and key.kind == "replica" else [key]
 
         return Informer(
             self._client,
@@ -127,44 +151,32 @@ class Cache:
             namespaces=self._namespaces,
             # Our own kinds are watched whole: Grove's objects and hand-written ones matter too.
             label_selector=None if kind in _CHILDREN else _OURS,
+            parse=pack_gang if kind is kinds.GANG else pack_child,
             index=index,
-            on_change=self._gang_changed if kind is kinds.GANG else self._child_changed,
+            on_change=self._object_changed,
         )
 
     def _changed(self, key: Key | None, pressing: bool = True) -> None:
         if key is not None and key != self._quiet:
             self._notify(key, pressing)
 
-    def _child_changed(self, old: Obj | None, new: Obj | None) -> None:
-        for key in {filed_under(obj) for obj in (old, new) if obj}:
+    def _object_changed(self, old: Packed | None, new: Packed | None) -> None:
+        for sign, packed in ((-1, old), (1, new)):
+            if packed and packed.key and packed.named_pods:
+                self._named_pods[packed.key.set] += sign * packed.named_pods
+                if not self._named_pods[packed.key.set]:
+                    del self._named_pods[packed.key.set]
+        for key in {packed.key for packed in (old, new) if packed}:
             self._changed(key)
-
-    def _gang_changed(self, old: Obj | None, new: Obj | None) -> None:
-        for sign, gang in ((-1, old), (1, new)):
-            if gang and is_foreign(gang):
-                self._changed(own_key("podgang", gang))
-            elif gang and (key := filed_under(gang)):
-                self.named_pods[key.set] += sign * named_pods(gang)
-                if not self.named_pods[key.set]:
-                    del self.named_pods[key.set]
-                self._changed(key)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         lost = new is None or not new.live
         for key in {pod_key(pod) for pod in (old, new) if pod}:
             self._changed(key, pressing=lost)
 
-    def _set_changed(self, old: Obj | None, new: Obj | None) -> None:
-        if obj := new or old:
-            self._changed(own_key("set", obj))
-
     def _binding_changed(self, old: Obj | None, new: Obj | None) -> None:
         if obj := new or old:
             self._changed(own_key("binding", obj))
         if (old and old["spec"]) != (new and new["spec"]):
-            for owner in self.sets.values():
-                self._changed(own_key("set", owner))
-
-
-def named_pods(gang: Obj) -> int:
-    return sum(len(group.get("podReferences", ())) for group in gang["spec"].get("podgroups", ()))
+            for key in self.set_keys():
+                self._changed(key)

@@ -19,7 +19,6 @@ from grove_backends.operator.reconcilers import Reconcilers
 from grove_backends.operator.writer import Pass, Refusals
 from grove_backends.plan import kinds
 from grove_backends.plan.accepted import read_revision
-from grove_backends.plan.foreign import is_foreign
 from grove_backends.plan.meta import status_of
 from grove_backends.plan.revisions import own_revisions
 from grove_backends.plan.settings import Settings
@@ -78,14 +77,15 @@ class Controller:
         return list(self._cache.bindings.values())
 
     def accepted_manifest(self, namespace: str, name: str) -> Obj | None:
-        if (owner := self._cache.sets.get(namespace, name)) is None:
+        key = Key("set", namespace, name)
+        if (owner := self._cache.owner(key)) is None:
             return None
-        stored = self._cache.objects(Key("set", namespace, name)).get(kinds.REVISION, {})
+        stored = self._cache.objects(key).get(kinds.REVISION, {})
         revisions = own_revisions(owner, stored.values())
         return read_revision(revisions[-1], owner).manifest if revisions else None
 
     def gang_counts(self) -> Mapping[tuple[str, str], int]:
-        statuses = map(status_of, self._cache.gangs().values())
+        statuses = (status_of(gang.open()) for gang in self._cache.gangs().values())
         return Counter(
             (s["backend"], s["phase"]) for s in statuses if {"backend", "phase"} <= s.keys()
         )
@@ -106,11 +106,12 @@ class Controller:
             self._queue_everything(low=True)
 
     def _queue_everything(self, *, low: bool = False) -> None:
-        for owner in self._cache.sets.values():
-            self._queue.add(own_key("set", owner), low=low)
-            self._reconcilers.queue_replicas(own_key("set", owner), low=low)
-        for gang in filter(is_foreign, self._cache.gangs().values()):
-            self._queue.add(own_key("podgang", gang), low=low)
+        for key in self._cache.set_keys():
+            self._queue.add(key, low=low)
+            self._reconcilers.queue_replicas(key, low=low)
+        for gang in self._cache.gangs().values():
+            if gang.key and gang.key.kind == "podgang":
+                self._queue.add(gang.key, low=low)
         for binding in self._cache.bindings.values():
             self._queue.add(own_key("binding", binding))
 
@@ -131,7 +132,7 @@ class Controller:
 
     async def _reconcile(self, key: Key) -> bool:
         async def tell(event: Event) -> None:
-            if owner := self._cache.sets.get(key.namespace, key.name):
+            if owner := self._cache.owner(key):
                 await announce(self._client, self._metrics, owner, event)
 
         run = Pass(self._client, self._cache, key, self._refusals.pop(key, {}), tell)

@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from grove_backends.api.types import Obj
 from grove_backends.backends.cluster import Cluster, Kind
@@ -21,7 +22,7 @@ _DISCOVERY_LAG_SECONDS = 1.0
 # A kind that cannot be listed, for want of a permission say, counts as absent after this.
 _SYNC_PATIENCE_SECONDS = 10.0
 
-MakeInformer = Callable[[Kind, Resource], Informer[Obj]]
+T = TypeVar("T")
 
 
 def resource(kind: Kind, version: str | None = None) -> Resource:
@@ -32,22 +33,24 @@ def resource(kind: Kind, version: str | None = None) -> Resource:
 
 @dataclass
 class _Running:
-    informer: Informer[Obj]
+    informer: Informer[Any]
     task: asyncio.Task[None]
 
 
-class Watches:
+class Watches(Generic[T]):
     """An informer for each of some kinds, for as long as the cluster serves it."""
 
-    def __init__(self, kinds: Iterable[Kind], make: MakeInformer) -> None:
+    def __init__(
+        self, kinds: Iterable[Kind], make: Callable[[Kind, Resource], Informer[T]]
+    ) -> None:
         self.kinds = tuple(kinds)
         self._make = make
         self._running: dict[Kind, _Running] = {}
-        self.informers: dict[Kind, Informer[Obj]] = {}
+        self.informers: dict[Kind, Informer[T]] = {}
 
     def follow(
         self, served: Mapping[Kind, tuple[str, ...]], tasks: asyncio.TaskGroup
-    ) -> list[Informer[Obj]]:
+    ) -> list[Informer[T]]:
         """Returns the informers that it started."""
         started = []
         for kind in self.kinds:
@@ -68,12 +71,12 @@ class Facts:
         client: Client,
         namespaces: tuple[str, ...],
         reads: Iterable[Kind],
-        owned: Watches,
+        owned: Watches[Any],
         on_change: Callable[[Cluster], None],
     ) -> None:
         self.cluster = Cluster()
         self.known = asyncio.Event()
-        self.read = Watches(
+        self.read: Watches[Obj] = Watches(
             reads,
             lambda _, res: Informer(
                 client, res, namespaces=namespaces, on_change=self._read_changed

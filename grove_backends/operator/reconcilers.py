@@ -1,8 +1,8 @@
 """One pass for each kind of key: gather what the planner needs, and act on what it says."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import chain
 
 from grove_backends.api import labels
 from grove_backends.api.types import Obj
@@ -10,15 +10,15 @@ from grove_backends.backends.cluster import Kind
 from grove_backends.kube.client import ApiError, Client
 from grove_backends.kube.queue import WorkQueue
 from grove_backends.kube.resources import PODS
-from grove_backends.operator.cache import Cache, named_pods
+from grove_backends.operator.cache import Cache
 from grove_backends.operator.facts import resource
-from grove_backends.operator.keys import Key, filed_under
+from grove_backends.operator.keys import Key
 from grove_backends.operator.writer import Pass
 from grove_backends.plan import kinds
 from grove_backends.plan.acceptance import References
 from grove_backends.plan.accepted import Accepted
 from grove_backends.plan.bindings import plan_binding
-from grove_backends.plan.foreign import is_foreign, plan_foreign_gang
+from grove_backends.plan.foreign import plan_foreign_gang
 from grove_backends.plan.meta import annotations_of, is_deleted
 from grove_backends.plan.observed import Observed
 from grove_backends.plan.replica import plan_replica
@@ -35,8 +35,8 @@ class _Set:
     memory: SetMemory
     claim_templates: dict[tuple[str, str], Obj] = field(default_factory=dict)
     trigger: str | None = None
-    # When each replica's put-off status writes fall due.
-    report_at: dict[int, float] = field(default_factory=dict)
+    # When the status writes that were put off fall due.
+    report_at: dict[Key, float] = field(default_factory=dict)
     # Replicas that wait for the set's pass to catch up with an edit.
     parked: set[int] = field(default_factory=set)
 
@@ -62,12 +62,12 @@ class Reconcilers:
         running = tracked.memory.running if tracked else None
         for index in range(running.replicas if running else 0):
             self._queue.add(key.of_replica(index), low=low)
-        for gang in self._cache.children(kinds.GANG, key).values():
-            if found := filed_under(gang):
-                self._queue.add(found, low=low)
+        for gang in self._cache.children(kinds.GANG, key):
+            if gang.key:
+                self._queue.add(gang.key, low=low)
 
     def _owner(self, key: Key) -> tuple[Obj, _Set] | None:
-        owner = self._cache.sets.get(key.namespace, key.name)
+        owner = self._cache.owner(key)
         if owner is None or is_deleted(owner):
             self._sets.pop(key.set, None)
             return None
@@ -83,8 +83,10 @@ class Reconcilers:
             owner, tracked = found
             memory, cache = tracked.memory, self._cache
             before = memory.running
-            children = chain(
-                *(cache.children(k, key).values() for k in (kinds.CLIQUE, kinds.GROUP))
+            children = (
+                child.open()
+                for k in (kinds.CLIQUE, kinds.GROUP)
+                for child in cache.children(k, key)
             )
             bindings = {b["metadata"]["name"]: b for b in cache.bindings.values()}
             references = References(bindings, dict(tracked.claim_templates))
@@ -93,7 +95,7 @@ class Reconcilers:
             self._queue_affected(key, owner, tracked, before)
             return plan
 
-        plan = await run.run(planner)
+        plan = await self._run(key, run, planner)
         tracked = self._sets.get(key)
         if plan and tracked and (decision := tracked.memory.decision) and decision.claim_templates:
             if await self._read_claim_templates(decision.claim_templates, tracked):
@@ -138,10 +140,8 @@ class Reconcilers:
             if not memory.is_current(owner) or memory.running is None:
                 tracked.parked.add(index)
                 return None
-            objects = cache.objects(key)
-            own = sum(map(named_pods, objects.get(kinds.GANG, {}).values()))
-            elsewhere = cache.named_pods[key.set] - own
-            pods = cache.pods.indexed(key)
+            objects, pods = cache.objects(key), cache.pods.indexed(key)
+            elsewhere = cache.pods_named_elsewhere(key)
             observed = Observed(owner, objects, pods, run.refusals, elsewhere, run.rehearsed)
             has_turn = memory.has_turn(owner, index)
             plan, summary = plan_replica(
@@ -152,36 +152,46 @@ class Reconcilers:
                 self._queue.add(key.set, delay=_summing_delay(memory.running.replicas, has_turn))
             return plan
 
+        return await self._run(key, run, planner)
+
+    async def _run(self, key: Key, run: Pass, planner: Callable[[], Plan | None]) -> Plan | None:
         plan = await run.run(planner, lambda: self._may_report(key))
         if tracked := self._sets.get(key.set):
             if plan and run.pending:
-                self._queue.add(key, delay=max(0, tracked.report_at[index] - time.time()), low=True)
+                self._queue.add(key, delay=max(0, tracked.report_at[key] - time.time()), low=True)
             else:
-                tracked.report_at.pop(index, None)
+                tracked.report_at.pop(key, None)
         return plan
 
     def _may_report(self, key: Key) -> bool:
-        """A replica on its way passes through states that nobody needs a write for."""
+        """A workload on its way passes through states that nobody needs a write for."""
         tracked, now = self._sets[key.set], time.time()
-        summary, running = tracked.memory.summaries.get(key.replica), tracked.memory.running
-        if summary is None or running is None or summary.complete:
+        summaries, running = tracked.memory.summaries, tracked.memory.running
+        if running is None:
             return True
-        delay = _report_delay(running.replicas)
-        return now >= tracked.report_at.setdefault(key.replica, now + delay)
+        if key.kind == "set":
+            complete = sum(summary.complete for summary in summaries.values()) == running.replicas
+            rivals = self._queue.busy_lanes
+        else:
+            complete = key.replica not in summaries or summaries[key.replica].complete
+            rivals = self._queue.busy_lanes + running.replicas
+        return complete or now >= tracked.report_at.setdefault(key, now + _report_delay(rivals))
 
     async def _foreign_gang(self, key: Key, run: Pass) -> Plan | None:
         pods: list[Obj] | None = None
-        gangs = self._cache.gangs()
+
+        def find() -> Obj | None:
+            packed = self._cache.gangs().get(key.namespace, key.name)
+            return packed.open() if packed and packed.key == key else None
 
         def planner() -> Plan | None:
-            gang = gangs.get(key.namespace, key.name)
-            if gang is None or is_deleted(gang) or not is_foreign(gang):
+            if (gang := find()) is None or is_deleted(gang):
                 return None
             objects = self._cache.objects(key)
             return plan_foreign_gang(gang, objects, pods, run.refusals, self.world, time.time())
 
         plan = await run.run(planner)
-        if plan and plan.wake_at and (gang := gangs.get(key.namespace, key.name)):
+        if plan and plan.wake_at and (gang := find()):
             groups = gang["spec"]["podgroups"]
             names = [ref["name"] for group in groups for ref in group.get("podReferences", ())]
             pods = [
@@ -206,9 +216,9 @@ class Reconcilers:
         return await run.run(planner)
 
 
-def _report_delay(replicas: int) -> float:
-    """Larger sets take longer to start, so their replicas' passing states last longer."""
-    return min(1 + replicas / 40, 60.0)
+def _report_delay(rivals: int) -> float:
+    """The more that starts at once, the longer its passing states last."""
+    return min(1 + rivals / 40, 60.0)
 
 
 def _summing_delay(replicas: int, has_turn: bool) -> float:

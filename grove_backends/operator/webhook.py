@@ -42,20 +42,20 @@ class Reviewer:
         self._settings = settings
         self._metrics = metrics
 
-    async def __call__(self, review: Any, **_: Any) -> Any:
+    async def __call__(self, request: Any, **_: Any) -> Any:
         """kopf's WebhookFn: an AdmissionReview in, an AdmissionReview out."""
         try:
-            request = review["request"]
-            uid, plural = request["uid"], request["resource"]["resource"]
+            asked = request["request"]
+            uid, plural = asked["uid"], asked["resource"]["resource"]
             check = {"podcliquesets": self._set, "clustertopologybindings": self._binding}[plural]
         except (KeyError, TypeError):
             raise web.HTTPBadRequest(text="not an AdmissionReview of one of our kinds\n") from None
         try:
-            problems, warnings = check(request)
+            problems, warnings = check(asked)
             outcome = "refused" if problems else "allowed"
         except Exception:
             # Our fault must not stop someone's release: the reconciler checks again anyway.
-            log.exception("could not review %s %s", plural, request.get("name"))
+            log.exception("could not review %s %s", plural, asked.get("name"))
             problems, warnings = [], ["grove-backends could not check this object; see its log"]
             outcome = "failed"
         self._metrics.reviewed(plural, outcome)

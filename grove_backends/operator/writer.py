@@ -13,7 +13,7 @@ from grove_backends.operator.cache import Cache
 from grove_backends.operator.keys import Key
 from grove_backends.plan import kinds
 from grove_backends.plan.meta import is_deleted, labels_of
-from grove_backends.plan.observed import Pod, Waiting
+from grove_backends.plan.observed import Waiting
 from grove_backends.plan.writes import Event, Plan, Witness, Write
 
 log = logging.getLogger(__name__)
@@ -234,7 +234,7 @@ class Pass:
                 informer.record(live)
                 self._fresh.add((kind, name))
             elif cached:
-                uid = cached.uid if isinstance(cached, Pod) else cached["metadata"]["uid"]
+                uid = cached["metadata"]["uid"] if isinstance(cached, dict) else cached.uid
                 informer.forget(namespace, name, uid)
         return live
 

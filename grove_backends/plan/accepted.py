@@ -64,6 +64,9 @@ class Accepted:
         """Reads as the set's manifest, and holds all that `Accepted` needs."""
         return {**self.data, "spec": {**self.data["spec"], "replicas": self.replicas}}
 
+    def same_as(self, other: "Accepted | None") -> bool:
+        return other is not None and (other.replicas, other.data) == (self.replicas, self.data)
+
     def required_key(self, constraint: TopologyConstraint | None) -> str | None:
         return self.levels[constraint.required] if constraint and constraint.required else None
 

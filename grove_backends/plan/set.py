@@ -58,6 +58,8 @@ class SetMemory:
         )
         if self.decision is None or grounds != self._decided_on:
             self.decision, self._decided_on = decide(owner, previous, world, references), grounds
+            if previous and previous.same_as(self.decision.accepted):
+                self.decision.accepted = previous  # one copy is enough
         return self.decision
 
     def follow(self, accepted: Accepted | None) -> None:

@@ -70,7 +70,9 @@ def plan_set_status(
     conditions.update({t: condition(owner, plan.now, t, *v) for t, v in verdicts.items()})
     status["conditions"] = with_foreign(owner, sorted(conditions.values(), key=_type), [TOPOLOGY])
     events = set_events(owner, status, verdicts, [i for i in turns if i not in stored_turns(owner)])
-    plan.status(kinds.SET, owner, status, events, urgent=True)
+    # The first status of a new, accepted set records no decision, and can wait for its pods.
+    new = not stored and owner["metadata"]["generation"] == 1 and verdicts["Accepted"][0]
+    plan.status(kinds.SET, owner, status, events, urgent=bool(turns) or not new)
 
 
 def _type(entry: Obj) -> str:
