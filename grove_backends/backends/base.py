@@ -97,7 +97,9 @@ class Backend(ABC):
         """What an existing object should become. Keep here what the API server will not change."""
         return rendered
 
-    def diagnose(self, objects: Sequence[Obj], pod_messages: Sequence[str]) -> Diagnosis | None:
+    def diagnose(
+        self, objects: Sequence[Obj], pod_messages: Sequence[str], cluster: Cluster
+    ) -> Diagnosis | None:
         """Why the gang waits, from its live objects and its unbound pods' messages."""
         failing = [c.get("message", "") for c in conditions(objects) if c.get("status") == "False"]
         return classify([*failing, *pod_messages])

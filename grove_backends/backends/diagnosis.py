@@ -19,17 +19,20 @@ class Diagnosis:
 # The first that matches any message wins, as a full rack also reads as a lack of room.
 _PATTERNS: tuple[tuple[Reason, str], ...] = (
     ("QueueMissing", r"queue \S+ (does not|doesn't) exist|queue \S+ not found"),
-    ("OverQuota", r"\bquotas?\b(?![-./])|does not fit in queue"),
+    ("OverQuota", r"(?<![-./\w])quotas?\b(?![-./])|does not fit in queue"),
     ("Topology", r"(?<![-./\w])topology\b(?![-./])|match pod affinity|in hypernode [^<]"),
     (
         "NoRoom",
         r"insufficient|enough resources|resource gap|nodes are (un)?available|no nodes"
-        r"|too many pods",
+        r"|too many pods|resources were not found|MaxNodePoolResources",
     ),
 )
+# kube-scheduler's account of why preemption does not help. It can name every node.
+_PREEMPTION = re.compile(r",? (no new claims to deallocate, )?preemption: .*", re.DOTALL)
 
 
 def classify(messages: Sequence[str]) -> Diagnosis | None:
+    messages = [_PREEMPTION.sub("", message) for message in messages]
     for reason, pattern in _PATTERNS:
         for message in messages:
             if re.search(pattern, message, re.IGNORECASE):

@@ -180,11 +180,15 @@ def revise(registry: Registry, backend: str, rendered: Obj, live: Obj) -> Obj:
 
 
 def diagnose(
-    registry: Registry, backend: str, objects: Sequence[Obj], pod_messages: Sequence[str]
+    registry: Registry,
+    backend: str,
+    objects: Sequence[Obj],
+    pod_messages: Sequence[str],
+    cluster: Cluster,
 ) -> Diagnosis | None:
     chosen = registry.get(backend)
     try:
-        found = chosen.diagnose(objects, pod_messages) if chosen else None
+        found = chosen.diagnose(objects, pod_messages, cluster) if chosen else None
     except _FAULTS:
         _log.debug("backend %s failed to diagnose", backend, exc_info=True)
         return None

@@ -146,7 +146,7 @@ class PureConformance:
 
     def test_diagnoses_objects_that_have_no_status_yet(self) -> None:
         objects = [obj for _, obj in self._translate(sample_podgang()).objects]
-        assert self._backend.diagnose(objects, []) is None
+        assert self._backend.diagnose(objects, [], Cluster.assumed()) is None
 
 
 class Conformance(PureConformance):

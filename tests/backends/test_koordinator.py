@@ -27,7 +27,7 @@ def test_a_linked_podgroup_a_role():
         "pod-group.scheduling.sigs.k8s.io": names[1],
         "quota.scheduling.koordinator.sh/name": "team-a",
     }
-    assert result.spares == "after_minimum"
+    assert result.spares == "own_group"
 
 
 @pytest.mark.parametrize(

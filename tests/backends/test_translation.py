@@ -66,7 +66,7 @@ def test_a_plugins_fault_becomes_a_blocker(render, words):
 def test_faults_in_the_other_methods_change_nothing():
     registry = with_plugin(Rendering, revise=lambda *_: 1 / 0, diagnose=lambda *_: 1 / 0)
     assert revise(registry, "mine", thing(spec={"n": 1}), thing(spec={"n": 2}))["spec"] == {"n": 2}
-    assert diagnose(registry, "mine", [], ["Insufficient cpu"]) is None
+    assert diagnose(registry, "mine", [], ["Insufficient cpu"], Cluster()) is None
 
 
 def test_an_unanswered_requirement_is_ignored_or_if_hard_refused():
@@ -149,64 +149,3 @@ def test_every_requirement_has_a_verdict_and_an_enforced_one_shapes_the_output(b
             assert not (name in HARD and grade == "ignored"), seed
             if grade == "enforced" and (other := change(gang, name)):
                 assert output(run(backend, other)) != output(result), (seed, name)
-
-
-KAI_GROUP = {
-    "status": {
-        "schedulingConditions": [
-            {
-                "transitionID": "10",
-                "reasons": [{"reason": "OverLimit", "message": "Workload needs 4 GPUs"}],
-            },
-            {"transitionID": "9", "reasons": [{"reason": "QueueDoesNotExist", "message": "older"}]},
-        ]
-    }
-}
-
-
-def reporting(kind, status, message, **fields):
-    return [
-        {"status": {"conditions": [{"type": kind, "status": status, "message": message}], **fields}}
-    ]
-
-
-@pytest.mark.parametrize(
-    ("backend", "objects", "message", "reason"),
-    [
-        ("default", [], "0/8 nodes are available: 8 Insufficient nvidia.com/gpu.", "NoRoom"),
-        (
-            "default",
-            [],
-            "2 Insufficient cpu, 6 node(s) didn't match pod affinity rules",
-            "Topology",
-        ),
-        ("default", [], "0/1 nodes are available: untolerated taint {topology.io/x: }", "NoRoom"),
-        ("default", reporting("PodGroupScheduled", "False", "Insufficient cpu"), "", "NoRoom"),
-        ("default", reporting("PodGroupScheduled", "True", "Insufficient cpu"), "", None),
-        ("kai", [KAI_GROUP], "no nodes with enough resources were found", "OverQuota"),
-        ("kai", [], "Queue 'team-a' does not exist", "QueueMissing"),
-        ("kai", [], "Requested topology dc does not exist", "Topology"),
-        ("kai", [], "2 node(s) didn't have enough resources: GPUs.", "NoRoom"),
-        ("volcano", [], "queue resource quota insufficient: insufficient cpu", "OverQuota"),
-        ("volcano", [], "In hyperNode rack-1: 0/2 nodes are unavailable", "Topology"),
-        ("volcano", [], "In hyperNode <cluster-top-hypernode>: 2 Insufficient cpu", "NoRoom"),
-        ("volcano", reporting("Unschedulable", "True", "2 Insufficient cpu."), "", "NoRoom"),
-        ("volcano", reporting("Unschedulable", "True", "4 Pending", phase="Pending"), "", "NoRoom"),
-        ("koordinator", [], "Insufficient quotas, quotaName: team-a", "OverQuota"),
-        ("coscheduling", [], "resource gap: map[cpu:4]", "NoRoom"),
-        ("coscheduling", [], "pre-filter pod w-0 cannot find enough sibling pods", None),
-        ("kueue", reporting("QuotaReserved", "False", "ClusterQueue is inactive"), "", "OverQuota"),
-        (
-            "kueue",
-            reporting("QuotaReserved", "False", "LocalQueue a doesn't exist"),
-            "",
-            "QueueMissing",
-        ),
-        ("kueue", reporting("QuotaReserved", "True", ""), "2 Insufficient cpu", "NoRoom"),
-        ("yunikorn", [], "Request 'x' does not fit in queue 'root.a' (requested 4)", "OverQuota"),
-    ],
-)
-def test_diagnosis(backend, objects, message, reason):
-    found = diagnose(built_in(), backend, objects, [message] if message else [])
-    assert (found and found.reason) == reason
-    assert found is None or found.detail

@@ -1,10 +1,12 @@
 import pytest
 
 from grove_backends.backends.schedulers.volcano import HYPER_NODE, POD_GROUP, QUEUE
+from grove_backends.backends.translation import revise
 from tests.support.gangs import (
     BLOCK,
     HOST,
     RACK,
+    built_in,
     configured,
     grades,
     group,
@@ -66,6 +68,22 @@ def test_before_1_14_spares_wait():
 
 def test_an_idle_gang_reserves_nothing():
     assert "minResources" not in spec_of(run("volcano", minimums={"worker": 0}))
+
+
+@pytest.mark.parametrize(
+    ("phase", "condition", "kept"),
+    [
+        ("Pending", "Scheduled", False),
+        ("Pending", "Unschedulable", True),
+        ("Inqueue", "Scheduled", True),
+        ("Running", "Scheduled", True),
+    ],
+)
+def test_a_gang_that_was_placed_is_readmitted_without_min_resources(phase, condition, kept):
+    rendered = run("volcano").objects[0][1]
+    stored = rendered | {"status": {"phase": phase, "conditions": [{"type": condition}]}}
+    spec = revise(built_in(), "volcano", rendered, stored)["spec"]
+    assert rendered["spec"].keys() - spec.keys() == (set() if kept else {"minResources"})
 
 
 def test_keys_for_the_resourcequota_plugin():

@@ -1,14 +1,25 @@
 """The Coscheduling plugin of scheduler-plugins: one PodGroup with one count."""
 
+import re
+from collections.abc import Sequence
+
+from grove_backends.api.types import Obj
 from grove_backends.backends import requirements as asks
 from grove_backends.backends.base import Backend, Rendering
 from grove_backends.backends.cluster import Cluster, Kind
+from grove_backends.backends.diagnosis import Diagnosis, classify
 from grove_backends.backends.discovery import register
 from grove_backends.backends.gang import Gang
 from grove_backends.backends.marks import Marks
 from grove_backends.backends.requirements import approximated, by_total, enforced
 
 POD_GROUP = Kind("scheduling.x-k8s.io", "podgroups", "PodGroup", ("v1alpha1",))
+
+# These begin "0/n nodes are available" too, but are about the pod's siblings, not about room.
+_BYSTANDER = re.compile(
+    r"enough sibling pods|optimistic rejection|rejection in Unreserve|rejected due to timeout"
+    r"|PodGroup not found"
+)
 
 
 @register
@@ -37,3 +48,8 @@ class Coscheduling(Backend):
                 asks.PRIORITY: enforced("set on every pod"),
             },
         )
+
+    def diagnose(
+        self, objects: Sequence[Obj], pod_messages: Sequence[str], cluster: Cluster
+    ) -> Diagnosis | None:
+        return classify([message for message in pod_messages if not _BYSTANDER.search(message)])

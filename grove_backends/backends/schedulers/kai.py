@@ -160,7 +160,9 @@ class Kai(Backend):
             keys = keys[: keys.index(HOSTNAME) + 1]
         return {"levels": [{"nodeLabel": key} for key in keys[:_MAX_LEVELS]]}
 
-    def diagnose(self, objects: Sequence[Obj], pod_messages: Sequence[str]) -> Diagnosis | None:
+    def diagnose(
+        self, objects: Sequence[Obj], pod_messages: Sequence[str], cluster: Cluster
+    ) -> Diagnosis | None:
         history = conditions(objects, "schedulingConditions")
         latest = max(history, key=lambda c: int(c.get("transitionID") or 0), default={})
         reasons = latest.get("reasons") or [latest]

@@ -1,11 +1,16 @@
 """Koordinator: a PodGroup a role, linked into one gang group."""
 
+import re
+from collections.abc import Sequence
+
 import orjson
 
+from grove_backends.api.types import Obj
 from grove_backends.backends import requirements as asks
 from grove_backends.backends.affinity import HOSTNAME
 from grove_backends.backends.base import Backend, Blocker, Options, Rendering, queue_missing
 from grove_backends.backends.cluster import Cluster, Kind
+from grove_backends.backends.diagnosis import Diagnosis, classify
 from grove_backends.backends.discovery import register
 from grove_backends.backends.gang import Gang
 from grove_backends.backends.marks import Marks
@@ -24,6 +29,8 @@ TOPOLOGY = Kind(
 _GANG = "gang.scheduling.koordinator.sh/"
 _QUOTA = "quota.scheduling.koordinator.sh/"
 _MAX_ANNOTATION_BYTES = 250_000
+# The rest of such a message lists every PodGroup of the gang.
+_MEMBERS_REASON = re.compile(r'gets rejected due to member Pod .*? with reason "(.*)", already')
 _VERDICTS = {
     asks.ALL_OR_NOTHING: enforced("the roles' PodGroups form one gang group"),
     asks.ROLE_MINIMUMS: enforced("a PodGroup a role"),
@@ -66,7 +73,10 @@ class Koordinator(Backend):
             f"{_GANG}match-policy": "waiting-and-running",
         }
         queue = self.queue(gang)
-        out = Rendering(verdicts=dict(_VERDICTS), blocker=_quota_blocker(queue, cluster))
+        # A round queues one pod of a gang group, and ends as soon as the minimums hold. Any other
+        # pending pod of the group is then forgotten for minutes, so a spare cannot be in it.
+        out = Rendering(verdicts=dict(_VERDICTS), spares="own_group")
+        out.blocker = _quota_blocker(queue, cluster)
         if self.options.network_topology and (strategy := _gather(gang, cluster, out)):
             spec = orjson.dumps({"gatherStrategy": strategy}).decode()
             annotations[f"{_GANG}network-topology-spec"] = spec
@@ -92,6 +102,12 @@ class Koordinator(Backend):
             for role in gang.roles
         ]
         return out
+
+    def diagnose(
+        self, objects: Sequence[Obj], pod_messages: Sequence[str], cluster: Cluster
+    ) -> Diagnosis | None:
+        quoted = ((_MEMBERS_REASON.search(message), message) for message in pod_messages)
+        return classify([found[1] if found else message for found, message in quoted])
 
 
 def _gather(gang: Gang, cluster: Cluster, out: Rendering) -> list[dict[str, str]]:

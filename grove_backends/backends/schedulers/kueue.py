@@ -111,7 +111,9 @@ class Kueue(Backend):
             ]
         return rendered | {"spec": spec}
 
-    def diagnose(self, objects: Sequence[Obj], pod_messages: Sequence[str]) -> Diagnosis | None:
+    def diagnose(
+        self, objects: Sequence[Obj], pod_messages: Sequence[str], cluster: Cluster
+    ) -> Diagnosis | None:
         for condition in conditions(objects):
             if condition.get("type") == "QuotaReserved" and condition.get("status") == "False":
                 message = condition.get("message", "")

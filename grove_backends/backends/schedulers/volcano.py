@@ -1,5 +1,6 @@
 """Volcano: one PodGroup, with a task minimum a role and, from 1.14, a subgroup policy too."""
 
+import re
 from collections.abc import Sequence
 
 import orjson
@@ -23,6 +24,7 @@ HYPER_NODE = Kind("topology.volcano.sh", "hypernodes", "HyperNode", ("v1alpha1",
 
 GROUP_LABEL = "grove.io/topology-group"
 _SCORING = {"Pack": "MostAllocated", "Spread": "LeastAllocated"}
+_PREAMBLE = re.compile(r"^.*Origin reason is[^:]*: ")
 _VERDICTS = {
     asks.ALL_OR_NOTHING: enforced("the PodGroup's minMember"),
     asks.ROLE_MINIMUMS: enforced("the PodGroup's minTaskMember"),
@@ -125,17 +127,81 @@ class Volcano(Backend):
             found |= {f"limits.{name}": limits[name] for name in limits if "/" not in name}
         return found
 
-    def diagnose(self, objects: Sequence[Obj], pod_messages: Sequence[str]) -> Diagnosis | None:
-        # Volcano never sets a condition back to False, so the pods' messages are fresher.
-        stuck = [c for c in conditions(objects) if c.get("type") == "Unschedulable"]
-        messages = [*pod_messages, *(c.get("message", "") for c in stuck)]
-        found = classify(messages)
-        if found is None and messages:
-            phases = {(obj.get("status") or {}).get("phase") for obj in objects}
-            if phases == {"Pending"}:
-                # The cause, the queue's share or the cluster's size, is only in an Event.
-                return Diagnosis("NoRoom", f"not admitted to its queue: {messages[-1]}")
-        return found
+    def revise(self, rendered: Obj, live: Obj) -> Obj:
+        """Lets a gang that has been placed back into its queue.
+
+        If it loses a pod while none of the others has started, Volcano admits it anew, and wants
+        all of minResources on top of what the others hold. A large gang would wait for ever.
+        """
+        placed = any(condition.get("type") == "Scheduled" for condition in conditions([live]))
+        if not (placed and _phase(live) == "Pending"):
+            return rendered
+        spec = {key: value for key, value in rendered["spec"].items() if key != "minResources"}
+        return rendered | {"spec": spec}
+
+    def diagnose(
+        self, objects: Sequence[Obj], pod_messages: Sequence[str], cluster: Cluster
+    ) -> Diagnosis | None:
+        if found := classify(pod_messages):
+            return found
+        for group in objects:
+            stuck = [c for c in conditions([group]) if c.get("type") == "Unschedulable"]
+            # Volcano never takes the condition back, so a running group's is from before it ran.
+            said = [c.get("message", "") for c in stuck if _phase(group) != "Running"]
+            # What comes before the cause names a different pod in each cycle.
+            if found := classify([_PREAMBLE.sub("", message) for message in said]):
+                return found
+            spec = group.get("spec") or {}
+            cap = _cap(spec, cluster)
+            if _phase(group) == "Pending" and said:
+                return _not_admitted(cap)
+            if any(map(_PREAMBLE.match, said)) or not any(map(_passed_over, pod_messages)):
+                continue
+            if _has_hard_topology(spec) and not (cap and _phase(group) == "Running"):
+                return Diagnosis("Topology", "Volcano finds no HyperNode worth trying")
+            if cap:
+                return Diagnosis("OverQuota", f"Volcano tries no node for it, and {cap}")
+        return None
+
+
+def _phase(group: Obj) -> str | None:
+    return (group.get("status") or {}).get("phase")
+
+
+def _has_hard_topology(spec: Obj) -> bool:
+    holders = (spec, *(spec.get("subGroupPolicy") or ()))
+    return any((holder.get("networkTopology") or {}).get("mode") == "hard" for holder in holders)
+
+
+def _not_admitted(cap: str | None) -> Diagnosis:
+    """Only an Event tells a full queue from a full cluster."""
+    hint = "the PodGroup's events name what is short"
+    if cap is None:
+        return Diagnosis("NoRoom", f"Volcano has not admitted it; {hint}")
+    cause = f"{cap}, though the cluster may be full too"
+    return Diagnosis("OverQuota", f"Volcano has not admitted it: {cause}; {hint}")
+
+
+def _passed_over(message: str) -> bool:
+    """Whether the gang's pods all exist, and some wait without a fault of any node's."""
+    tally, _, waiting = message.rpartition("pod group is")[2].partition("; Pending: ")
+    counts = {word: int(count) for count, word in re.findall(r"(\d+) (\w+)", tally)}
+    minimum = counts.pop("minAvailable", 0)
+    return "Unschedulable" in waiting and sum(counts.values()) >= minimum
+
+
+def _cap(spec: Obj, cluster: Cluster) -> str | None:
+    """How the group's queue, or the nearest one above it, limits what the group needs."""
+    name, seen = spec.get("queue"), {"root"}  # Volcano may set the root's to the cluster's size.
+    while name and name not in seen:
+        seen.add(name)
+        queue = (cluster.get(QUEUE, name) or {}).get("spec") or {}
+        caps = queue.get("capability") or {}
+        if capped := sorted(caps.keys() & (spec.get("minResources") or caps).keys()):
+            limits = ", ".join(f"{resource} {caps[resource]}" for resource in capped)
+            return f"Queue {name!r} is capped at {limits}"
+        name = queue.get("parent")
+    return None
 
 
 def _policies(
