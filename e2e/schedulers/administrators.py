@@ -43,17 +43,21 @@ class Volcano(Administrator):
         return self._make("scheduling.volcano.sh/v1beta1", "Queue", namespace, spec)
 
     def draw_topology(self):
-        tiers = ((RACK, "Node", "kubernetes.io/hostname"), (BLOCK, "HyperNode", RACK))
-        nodes = self.pool.labels.values()
-        for tier, (key, member_type, member_key) in enumerate(tiers, start=1):
-            for domain in sorted({node[key] for node in nodes}):
-                names = sorted({node[member_key] for node in nodes if node[key] == domain})
-                members = [
-                    {"type": member_type, "selector": {"exactMatch": {"name": name}}}
-                    for name in names
-                ]
-                spec = {"tier": tier, "tierName": key, "members": members}
-                self._make("topology.volcano.sh/v1alpha1", "HyperNode", domain, spec)
+        blocks = {node[RACK]: node[BLOCK] for node in self.pool.labels.values()}
+        for rack in blocks:
+            selector = {"labelMatch": {"matchLabels": {RACK: rack}}}
+            self._domain(rack, 1, RACK, [{"type": "Node", "selector": selector}])
+        for block in set(blocks.values()):
+            members = [
+                {"type": "HyperNode", "selector": {"exactMatch": {"name": rack}}}
+                for rack in blocks
+                if blocks[rack] == block
+            ]
+            self._domain(block, 2, BLOCK, members)
+
+    def _domain(self, name, tier, key, members):
+        spec = {"tier": tier, "tierName": key, "members": members}
+        self._make("topology.volcano.sh/v1alpha1", "HyperNode", name, spec)
 
 
 class Kai(Administrator):

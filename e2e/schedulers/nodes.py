@@ -17,6 +17,9 @@ HOST = "kubernetes.io/hostname"
 # The rest of a node is for the cluster's DaemonSets.
 NODE_CPUS, POD_CPUS = 8, 5
 
+# A pod with this annotation is bound but never starts, as while its image is pulled.
+SLOW = "e2e.grove.io/slow"
+
 _LEASES = "kube-node-lease"
 
 
@@ -84,7 +87,7 @@ class Pool:
         metadata = pod["metadata"]
         if "deletionTimestamp" in metadata:
             self._finish(pod)
-        elif pod["status"]["phase"] == "Pending":
+        elif pod["status"]["phase"] == "Pending" and SLOW not in metadata.get("annotations", {}):
             conditions = [
                 {"type": name, "status": "True", "lastTransitionTime": _now()}
                 for name in ("PodScheduled", "Initialized", "ContainersReady", "Ready")

@@ -16,12 +16,15 @@ PART_OF, OF_CLIQUE = "app.kubernetes.io/part-of", "grove.io/podclique"
 TURNED_DOWN = ("NoRoom", "OverQuota", "Topology")
 # The word may be from before the last change, and no event marks a cycle that bound nothing.
 A_FEW_CYCLES = 3
+# Koordinator can miss new room until its queue is next flushed, by default after five minutes.
+PATIENCE = {"koordinator": 400}
 
 
 class Site:
     def __init__(self, cluster: Cluster, backend: str):
         self.cluster, self.backend = cluster, backend
         self.namespaces = []
+        self.patience = PATIENCE.get(backend, 120)
         self._administrators = {}
 
     def __enter__(self):
@@ -119,7 +122,7 @@ class Site:
             assert [is_ready(pod) for pod in pods] == [True] * count, f"{len(pods)} are bound"
             return pods
 
-        return eventually(check, f"{count} pods run")
+        return eventually(check, f"{count} pods run", self.patience)
 
     def waiting(self, gang, namespace=None):
         found = self.cluster.get(GANG, gang, namespace or self.namespace) or {}
@@ -140,7 +143,7 @@ class Site:
     def at_rest(self, pods):
         """Waits until no gang is part-bound and nothing that waits would fit. Returns how many
         of the `pods` that the gangs name are bound."""
-        eventually(lambda: self._is_at_rest(pods), "the scheduler comes to rest")
+        eventually(lambda: self._is_at_rest(pods), "the scheduler comes to rest", self.patience)
         if len(self.bound()) < pods:
             throughout(lambda: self._is_at_rest(pods), "the scheduler is at rest", A_FEW_CYCLES)
         return len(self.bound())
@@ -157,6 +160,10 @@ class Site:
         bound = self.bound_by_clique()
         free = len(self.pool) - bound.total()
         started = {name for name in roles if any(bound[role["name"]] for role in roles[name])}
+        base_of = {
+            clique["metadata"]["name"]: clique["metadata"]["labels"].get("grove.io/base-podgang")
+            for clique in self.cluster.list(CLIQUE, self.namespace)
+        }
         for gang in gangs:
             name = gang["metadata"]["name"]
             if name in started:
@@ -164,7 +171,7 @@ class Site:
                     have = bound[role["name"]]
                     assert have >= role["minReplicas"], f"{name} is part-bound: {bound}"
                     assert have == len(role["podReferences"]) or not free, f"a spare of {name} fits"
-            elif gang["metadata"]["labels"].get("grove.io/base-podgang") in (None, *started):
+            elif base_of.get(roles[name][0]["name"]) in (None, *started):
                 assert sum(role["minReplicas"] for role in roles[name]) > free, f"{name} fits"
                 waiting = gang.get("status", {}).get("waiting", {})
                 assert waiting.get("reason") in TURNED_DOWN, f"{name} is not tried yet: {waiting}"

@@ -2,9 +2,9 @@
 
 import pytest
 
-from e2e.schedulers.sites import OF_CLIQUE, PART_OF
-from e2e.support.cluster import GROUP, SET
-from e2e.support.waits import eventually
+from e2e.schedulers.sites import A_FEW_CYCLES, OF_CLIQUE, PART_OF
+from e2e.support.cluster import GANG, GROUP, SET, kind_of
+from e2e.support.waits import eventually, throughout
 
 
 def create(site, *, full):
@@ -41,6 +41,33 @@ def test_control_without_the_pod_marks_that_check_fails(site):
         site.cluster.create(bare, site.namespace)
     with pytest.raises(AssertionError, match="no pod is bound: stopped holding"):
         check_all_or_nothing(site)
+
+
+def test_a_gang_that_outlasts_its_timeout_still_starts_whole(site):
+    site.add_nodes(2)
+    site.create("s", site.clique("a", 3), schedulingPolicy={"scheduleTimeoutSeconds": 5})
+    site.none_binds("s-0")
+    throughout(lambda: not site.bound(), "no pod is bound", 20)
+    site.add_nodes(1)
+    site.running(3)
+
+
+def test_the_scheduler_and_the_operator_leave_each_others_work_alone(site):
+    """A scheduler's own controllers may regroup pods, or fill in fields that we then take out."""
+    site.add_nodes(10)
+    create(site, full=True)
+    site.running(10)
+    eventually(lambda: site.get(GANG, "s-0")["status"].get("phase") == "Running", "it runs")
+    ours = site.get(GANG, "s-0")["status"].get("schedulerObjects", [])
+
+    def specs():
+        kinds = set(map(kind_of, ours))
+        found = [obj for kind in kinds for obj in site.cluster.list(kind, site.namespace)]
+        return {obj["metadata"]["name"]: (obj["metadata"]["uid"], obj["spec"]) for obj in found}
+
+    before = specs()
+    assert before.keys() == {ref["name"] for ref in ours}
+    throughout(lambda: specs() == before, "the objects stay as they are", A_FEW_CYCLES)
 
 
 def test_what_is_scaled_out_waits_whole_too(site):

@@ -1,7 +1,7 @@
 """A gang that has run: replacements, restarts, scaling to zero and a change of scheduler."""
 
 from e2e.schedulers.sites import A_FEW_CYCLES, OF_CLIQUE, TURNED_DOWN
-from e2e.support.cluster import CLIQUE, GANG, POD, SET
+from e2e.support.cluster import CLIQUE, GANG, NODE, POD, SET
 from e2e.support.waits import eventually, throughout, uids
 
 WORKERS = f"{OF_CLIQUE}=s-0-worker"
@@ -53,6 +53,39 @@ def test_a_terminated_gang_is_all_or_nothing_again(site):
     eventually(lambda: not kept(site, before), "the whole gang is terminated")
     site.none_binds("s-0")
     site.add_nodes(1)
+    site.running(4)
+
+
+def test_a_gang_that_loses_every_pod_is_all_or_nothing_again(site):
+    before = start(site)
+    nodes = list(site.pool.labels)
+    for node in nodes:
+        site.cluster.patch(NODE, node, {"spec": {"unschedulable": True}})
+    for node in nodes:
+        site.remove_node(node)
+    eventually(lambda: len(uids(site.pods()).items() - before.items()) == 4, "new pods exist")
+    site.add_nodes(3)
+    site.none_binds("s-0")
+    site.add_nodes(1)
+    site.running(4)
+
+
+def test_a_lone_pod_is_replaced_again_and_again(site):
+    """Each time, the scheduler's group is empty for a moment."""
+    site.add_nodes(1)
+    site.create("s", site.clique("a"))
+    for _ in range(3):
+        site.running(1)
+        replace(site, "s-0-a-0")
+
+
+def test_an_update_needs_no_spare_node(site):
+    before = start(site)
+    path = "/spec/template/cliques/1/spec/podSpec/containers/0/resources/requests/memory"
+    site.cluster.patch(SET, "s", [{"op": "add", "path": path, "value": "32Mi"}], site.namespace)
+    eventually(lambda: kept(site, before) == {"s-0-leader-0"}, "the workers are replaced")
+    site.running(4)
+    replace(site, "s-0-leader-0")
     site.running(4)
 
 

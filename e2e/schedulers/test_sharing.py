@@ -2,9 +2,10 @@
 
 import pytest
 
+from e2e.schedulers.nodes import SLOW
 from e2e.schedulers.sites import A_FEW_CYCLES, PART_OF
-from e2e.support.cluster import SET
-from e2e.support.waits import eventually, throughout
+from e2e.support.cluster import CLIQUE, POD, SET
+from e2e.support.waits import eventually, throughout, uids
 
 
 def test_spare_workers_never_take_the_leaders_place(site):
@@ -67,3 +68,42 @@ def test_a_queues_quota_holds_a_gang_back_and_explain_says_so(site, promises):
     assert "its queue is over quota" in " ".join(site.cli("explain", "two").split())
     site.delete(SET, "one")
     site.running(3, second)
+
+
+def test_a_role_at_zero_gives_its_quota_back(site, promises):
+    if promises["queue"].verdict != "enforced":
+        pytest.skip(str(promises["queue"]))
+    site.add_nodes(7)
+    queue = site.administrator.limit(site.namespace, pods=5)
+    policy = {"queue": queue} if queue else {}
+    site.create("one", site.clique("leader"), site.clique("worker", 3), schedulingPolicy=policy)
+    before = uids(site.running(4))
+    site.create("two", site.clique("worker", 3), schedulingPolicy=policy)
+    site.none_binds("two-0", f"{PART_OF}=two")
+    site.scale(CLIQUE, "one-0-worker", 0)
+    site.running(3, f"{PART_OF}=two")
+    assert uids(site.running(1, f"{PART_OF}=one")).items() <= before.items()
+
+
+@pytest.mark.parametrize("started", [True, False], ids=["running", "starting"])
+def test_a_gang_that_fills_its_quota_can_replace_a_pod(site, promises, started):
+    if promises["queue"].verdict != "enforced":
+        pytest.skip(str(promises["queue"]))
+    site.add_nodes(3)
+    queue = site.administrator.limit(site.namespace, pods=3)
+    workers = site.clique("worker", 3)
+    if not started:
+        workers["annotations"][SLOW] = "true"
+    site.create("s", workers, schedulingPolicy={"queue": queue} if queue else {})
+    eventually(lambda: len(site.bound()) == 3, "the gang is bound")
+    throughout(lambda: len(site.bound()) == 3, "it stays bound", A_FEW_CYCLES)
+    before = uids(site.bound())
+    site.remove_node(site.get(POD, "s-0-worker-1")["spec"]["nodeName"])
+    throughout(lambda: len(site.bound()) == 2, "the others stay", A_FEW_CYCLES)
+    site.add_nodes(2)
+    eventually(lambda: uids(site.bound()).items() - before.items(), "a new pod is bound")
+    assert len(uids(site.bound()).items() & before.items()) == 2
+
+    site.scale(CLIQUE, "s-0-worker", 4)
+    eventually(lambda: site.waiting("s-0").get("reason") == "OverQuota", "a spare is over quota")
+    assert len(site.bound()) == 3

@@ -1,5 +1,7 @@
 """Required domains. Each test holds a backend to the verdict that the set itself reports."""
 
+from contextlib import suppress
+
 import pytest
 
 from e2e.schedulers.nodes import BLOCK, RACK
@@ -14,7 +16,13 @@ def within(domain, **more):
 
 def create(site, *cliques, domain="rack", **template):
     """Returns whether the scheduler enforces the topology. A refusal must start no pod."""
-    site.create("s", *cliques, **within(domain, topologyName=site.draw_topology()), **template)
+    name = site.draw_topology()
+    if domain:
+        template |= within(domain, topologyName=name)
+    else:
+        for group in template["podCliqueScalingGroups"]:
+            group["topologyConstraint"]["topologyName"] = name
+    site.create("s", *cliques, **template)
 
     def judged():
         gang = site.get(GANG, "s-0")
@@ -28,7 +36,14 @@ def create(site, *cliques, domain="rack", **template):
             eventually(site.pods, "pods are created", A_FEW_CYCLES)
         except AssertionError:
             pytest.skip(condition(gang, "Translated")["message"])
-    return "topology" not in condition(site.get(GANG, "s-0"), "FullyEnforced").get("message", "")
+
+    def enforced():
+        verdicts = condition(site.get(GANG, "s-0"), "FullyEnforced").get("message", "")
+        return "topology" not in verdicts
+
+    with suppress(AssertionError):  # For the same reason.
+        eventually(enforced, "the topology is enforced", A_FEW_CYCLES)
+    return enforced()
 
 
 def leader_and_workers(site):
@@ -51,12 +66,14 @@ def test_a_required_rack_is_honoured_by_replacements_too(site):
     assert [name for name in after if after[name] != before[name]] == ["s-0-leader-0"]
 
 
-def test_a_rack_that_cannot_fit_binds_nothing(site, promises):
-    for rack in "ab":
-        site.add_nodes(2, rack=rack)
+# Two nodes have the CPUs for three pods between them, so a scheduler has to try; one has not.
+@pytest.mark.parametrize("nodes", [2, 1])
+def test_a_rack_that_cannot_fit_binds_nothing(site, promises, nodes):
+    for rack in "abc":
+        site.add_nodes(nodes, rack=rack)
     enforced = create(site, *leader_and_workers(site))
     if promises["allOrNothing"].verdict != "enforced":
-        assert len(site.running(2)) == 2
+        site.running(nodes)
         throughout(lambda: len(site.domains(RACK)) == 1, "one rack is used", A_FEW_CYCLES)
         return
     site.none_binds("s-0")
@@ -86,3 +103,33 @@ def test_racks_nest_in_a_block(site):
     assert site.domains(BLOCK) == {f"{site.pool.name}-block-b"}
     assert len(site.domains(RACK, f"{OF_CLIQUE}=s-0-prefill")) == 1
     assert len(site.domains(RACK, "grove.io/podcliquescalinggroup")) == 1
+
+
+def test_a_groups_rack_holds_its_spares_and_replacements(site):
+    for rack in "ab":
+        site.add_nodes(3, rack=rack)
+    group = {"name": "x", "cliqueNames": ["leader", "worker"], **within("rack")}
+    cliques = site.clique("leader"), site.clique("worker", 3, minimum=1)
+    create(site, *cliques, domain=None, podCliqueScalingGroups=[group])
+    site.running(3)
+    throughout(lambda: len(site.bound()) == 3, "the other rack is left alone", A_FEW_CYCLES)
+    (rack,) = site.domains(RACK)
+    site.add_nodes(1, rack=rack[-1])
+    before = uids(site.running(4))
+    site.delete(POD, "s-0-x-0-leader-0")
+    eventually(lambda: uids(site.bound()).items() - before.items(), "a new leader is bound")
+    assert site.domains(RACK) == {rack}
+
+
+def test_preferences_that_cannot_be_met_hold_nothing_back(site):
+    for rack in "abc":
+        site.add_nodes(1, rack=rack)
+    near = {"pack": {"preferred": "rack"}}
+    site.create(
+        "s",
+        site.clique("leader"),
+        site.clique("worker", 2, topologyConstraint=near),
+        topologyConstraint={"topologyName": site.draw_topology(), **near},
+        schedulingPolicy={"placement": "Pack", "preemptible": True},
+    )
+    site.running(3)
