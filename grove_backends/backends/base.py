@@ -60,6 +60,9 @@ class Rendering:
     seal: object = None
     # The scheduler may drop required topology without a word, so add pod affinity as well.
     backstop: bool = False
+    # The scheduler gathers a gang only once, and gives it up for good if it fails an unbound pod.
+    # So a gang that lost every pod, or was failed, starts again under a new name.
+    single_use: bool = False
 
 
 class Backend(ABC):

@@ -19,12 +19,13 @@ class Diagnosis:
 # The first that matches any message wins, as a full rack also reads as a lack of room.
 _PATTERNS: tuple[tuple[Reason, str], ...] = (
     ("QueueMissing", r"queue \S+ (does not|doesn't) exist|queue \S+ not found"),
-    ("OverQuota", r"(?<![-./\w])quotas?\b(?![-./])|does not fit in queue"),
-    ("Topology", r"(?<![-./\w])topology\b(?![-./])|match pod affinity|in hypernode [^<]"),
+    ("OverQuota", r"(?<![-./\w])quotas?\b(?![-/]|\.\w)|does not fit in queue"),
+    ("Topology", r"(?<![-./\w])topology\b(?![-/]|\.\w)|match pod affinity|in hypernode [^<]"),
     (
         "NoRoom",
         r"insufficient|enough resources|resource gap|nodes are (un)?available|no nodes"
-        r"|too many pods|resources were not found|MaxNodePoolResources",
+        r"|too many pods|waiting for cluster resources"
+        r"|resources were not found|MaxNodePoolResources",
     ),
 )
 # kube-scheduler's account of why preemption does not help. It can name every node.

@@ -49,6 +49,7 @@ class Translation:
     usable: bool = False  # Whether a running gang may still replace its pods.
     spares: Spares = "after_minimum"
     seal: str = ""
+    single_use: bool = False
 
 
 def translate(registry: Registry, backend: str, gang: Gang, cluster: Cluster) -> Translation:
@@ -101,7 +102,8 @@ def _complete(registry: Registry, backend: Backend, gang: Gang, out: Rendering) 
     if spares == "at_once" and any(scope.required for scope in gang.scopes):
         spares = "after_minimum"  # Only then is the domain known to which they must be pinned.
     seal = "" if out.seal is None else digest(out.seal)
-    return Translation(_objects(backend, gang, out), marks, findings, blocker, True, spares, seal)
+    objects = _objects(backend, gang, out)
+    return Translation(objects, marks, findings, blocker, True, spares, seal, bool(out.single_use))
 
 
 def _objects(backend: Backend, gang: Gang, out: Rendering) -> tuple[tuple[Kind, Obj], ...]:

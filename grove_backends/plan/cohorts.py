@@ -52,7 +52,11 @@ def translate_cohorts(replica: Replica, gang: Gang) -> bool:
         doomed = is_terminating(replica, translation) and any(
             (pod.epoch, pod.cohort) == (epoch.number, cohort.id) for pod in gang.pods
         )
-        if doomed or cohort.seal != translation.seal:
+        given_up = translation.single_use and any(
+            pod.given_up and (pod.epoch, pod.cohort) == (epoch.number, cohort.id)
+            for pod in gang.pods
+        )
+        if doomed or given_up or cohort.seal != translation.seal:
             cohort.closed = closed = True
         elif cohort.seal:
             cohort.policy = _policy(replica, gang)

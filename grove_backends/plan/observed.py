@@ -60,6 +60,11 @@ class Pod:
         return self.deleted_at is None and self.phase not in ("Failed", "Succeeded")
 
     @property
+    def given_up(self) -> bool:
+        """Failed by its scheduler, before it had a node."""
+        return self.phase == "Failed" and not self.node
+
+    @property
     def fine(self) -> bool:
         """Ready, or finished with success."""
         return self.ready or self.phase == "Succeeded"

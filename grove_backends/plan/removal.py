@@ -20,6 +20,8 @@ def remove_pods(replica: Replica, clique: Clique, *, successors_possible: bool) 
                 continue
             if pod.name not in named:
                 plan.delete_pod(pod, witnesses)
+            elif pod.given_up and pod.epoch == gang.epoch.number:
+                _replace_failed(replica, clique, pod)  # with back-off, though its cohort is closed
             elif clique.retired(pod):
                 if successors_possible:
                     plan.delete_pod(pod, witnesses, if_unchanged=not pod.node)

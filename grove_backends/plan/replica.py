@@ -24,7 +24,7 @@ from grove_backends.plan.scheduler_objects import SchedulerObjects, by_gang
 from grove_backends.plan.startup import link_parents, release_waiting_pods
 from grove_backends.plan.state import Gang, Replica
 from grove_backends.plan.summary import Summary
-from grove_backends.plan.termination import free_timed_out, terminate_breached
+from grove_backends.plan.termination import free_timed_out, renew_emptied, terminate_breached
 from grove_backends.plan.world import World
 from grove_backends.plan.writes import Plan
 
@@ -72,6 +72,7 @@ def _decide(replica: Replica) -> None:
     terminate_breached(replica)
     for gang in replica.gangs:
         free_timed_out(replica, gang)
+        renew_emptied(gang)
     moves.move_gangs(replica)
     for group in replica.groups:
         rollout.roll_group(replica, group)

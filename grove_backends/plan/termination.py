@@ -51,6 +51,14 @@ def free_timed_out(replica: Replica, gang: Gang) -> None:
     gang.restart(Event("ScheduleTimeout", message, warning=True))
 
 
+def renew_emptied(gang: Gang) -> None:
+    """Where a group is gathered only once, pods that all come anew need a new one."""
+    emptied = gang.was_whole and not any(pod.node for pod in gang.pods)
+    wanted = any(clique.size for clique in gang.cliques)
+    if gang.present.single_use and emptied and wanted and gang.may_restart and not gang.blocked:
+        gang.restart(None)
+
+
 def _terminate_units(replica: Replica, group: Group) -> None:
     """One replica of a group restarts alone while the others keep the group's minimum."""
     broken = [u for u in group.units if any(breached_since(clique) is not None for clique in u)]

@@ -61,6 +61,17 @@ SEEN = [
         "0/6 nodes are available: 2 Insufficient cpu, 4 node(s) didn't match pod affinity rules.",
         "Topology",
     ),
+    (
+        "koordinator",
+        "0/6 nodes are available: Insufficient quotas, quotaName: team, "
+        "runtime: cpu:25,memory:96Mi, used: cpu:25,memory:80Mi, pod's request: "
+        "cpu:5,memory:16Mi, exceedDimensions: [cpu].",
+        "OverQuota",
+    ),
+    ("koordinator", "0/6 nodes are available: no cluster network topology.", "Topology"),
+    ("kueue", "no nodes available to schedule pods", "NoRoom"),
+    ("kueue", "Scheduling is blocked due to non-empty scheduling gates", None),
+    ("yunikorn", "request is waiting for cluster resources become available", "NoRoom"),
 ]
 
 
@@ -94,6 +105,15 @@ def test_a_pods_message(backend, message, reason):
 )
 def test_the_detail_is_the_cause_alone(backend, message):
     assert ask(backend, message).detail == NO_CPU
+
+
+def test_kueue_holds_a_gang_on_its_workload():
+    message = (
+        "couldn't assign flavors to pod set s-0-x-2-c: insufficient unused quota for cpu in "
+        "flavor default, 5 more needed"
+    )
+    found = ask("kueue", objects=reporting("QuotaReserved", "False", message))
+    assert (found.reason, found.detail) == ("OverQuota", message)
 
 
 def volcano_group(phase, message, **spec):

@@ -28,6 +28,7 @@ def test_a_prebuilt_workload():
     ((_, workload),) = result.objects
     spec, name = workload["spec"], workload["metadata"]["name"]
     assert workload["metadata"]["ownerReferences"] == []
+    assert workload["metadata"]["annotations"] == {"kueue.x-k8s.io/is-group-workload": "true"}
     assert [(one["name"], one["count"]) for one in spec["podSets"]] == [
         ("leader", 1),
         ("worker", 3),

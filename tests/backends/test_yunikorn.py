@@ -1,6 +1,11 @@
 import json
 
+import pytest
+
+from grove_backends.plan import kinds
 from tests.support.gangs import RACK, grades, podgang, role, run
+from tests.support.model import Model, is_serving, world
+from tests.support.sets import clique, pcs
 
 KEY = "yunikorn.apache.org/"
 
@@ -50,3 +55,36 @@ def test_placeholders_go_to_the_pinned_domain():
 
 def test_unknown_pod_sizes_void_the_guarantee():
     assert grades(run("yunikorn", podgang(podShapes=[])))["allOrNothing"] == "ignored"
+
+
+def applications(model):
+    return {pod["metadata"]["labels"][KEY + "app-id"] for pod in model.pods.values()}
+
+
+@pytest.mark.parametrize(("lost", "same"), [(1, True), (2, False)])
+def test_only_a_gang_that_loses_every_pod_becomes_a_new_application(lost, same):
+    model = Model(pcs(clique("a", 2), backend="yunikorn"), world())
+    model.settle()
+    before = applications(model)
+    for name in list(model.pods)[:lost]:
+        model.delete(kinds.POD, name)
+    model.settle()
+    assert [is_serving(pod) for pod in model.pods.values()] == [True, True]
+    assert len(applications(model)) == 1
+    assert (applications(model) == before) == same
+
+
+def test_a_failed_application_is_not_used_again_and_its_pods_stay_a_while():
+    model = Model(pcs(clique("a", 2), backend="yunikorn"), world())
+    advance, model.advance_pod = model.advance_pod, lambda name: None
+    model.settle()
+    failed = applications(model)
+    for name in list(model.pods):
+        status = {"phase": "Failed", "reason": "ResourceReservationTimeout"}
+        model.patch(kinds.POD, name, {"status": status})
+    model.settle()
+    assert [pod["status"]["phase"] for pod in model.pods.values()] == ["Failed", "Failed"]
+    model.advance_pod = advance
+    model.settle(wait=11)
+    assert [is_serving(pod) for pod in model.pods.values()] == [True, True]
+    assert len(applications(model) - failed) == 1

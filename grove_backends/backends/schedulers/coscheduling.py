@@ -30,6 +30,7 @@ class Coscheduling(Backend):
     scheduler_names = ("scheduler-plugins-scheduler",)
     writes = (POD_GROUP,)
     pod_affinity = True
+    tested_with = "0.34.7"
 
     def render(self, gang: Gang, cluster: Cluster) -> Rendering:
         spec = {

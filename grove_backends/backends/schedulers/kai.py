@@ -57,6 +57,7 @@ class Kai(Backend):
     pod_affinity = True
     queue_keys = ("kai.scheduler/queue",)
     topology_kind = TOPOLOGY
+    tested_with = "0.17.0"
     options: KaiOptions = KaiOptions()
 
     def render(self, gang: Gang, cluster: Cluster) -> Rendering:

@@ -44,7 +44,7 @@ _VERDICTS = {
 
 class KoordinatorOptions(Options):
     default_queue: str | None = None
-    # Without the plugin argument awareNetworkTopology, a gang that asks for it never schedules.
+    # Unless the scheduler is set up for it too, a gang that asks for it never schedules.
     network_topology: bool = False
 
 
@@ -58,6 +58,7 @@ class Koordinator(Backend):
     reads = (QUOTA, TOPOLOGY)
     pod_affinity = True
     queue_keys = (f"{_QUOTA}name",)
+    tested_with = "1.8.0"
     options: KoordinatorOptions = KoordinatorOptions()
 
     def render(self, gang: Gang, cluster: Cluster) -> Rendering:

@@ -47,6 +47,7 @@ class Kueue(Backend):
     pod_affinity = True
     queue_keys = (f"{_KEY}queue-name",)
     claim_label = f"{_KEY}queue-name"
+    tested_with = "0.19.2"
     options: KueueOptions = KueueOptions()
 
     def render(self, gang: Gang, cluster: Cluster) -> Rendering:
@@ -74,7 +75,11 @@ class Kueue(Backend):
         shapes = [[r.minimum, r.shape.requests, r.shape.constraints()] for r in roles]
         out.seal = [queue, gang.priority_class_name, shapes, packs]
         # Kueue leaves a Workload that has a controller to that controller's own integration.
-        out.objects = [cluster.new(WORKLOAD, gang.name, spec, ownerReferences=[])]
+        # Without the annotation, its admission does not wake the controller that ungates pods.
+        of_pods = {f"{_KEY}is-group-workload": "true"}
+        out.objects = [
+            cluster.new(WORKLOAD, gang.name, spec, ownerReferences=[], annotations=of_pods)
+        ]
 
         labels = {
             f"{_KEY}managed": "true",

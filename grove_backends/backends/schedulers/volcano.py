@@ -53,6 +53,7 @@ class Volcano(Backend):
     reads = (QUEUE, HYPER_NODE)
     pod_affinity = True
     queue_keys = ("scheduling.grove.io/volcano-queue",)
+    tested_with = "1.15.1"
     options: VolcanoOptions = VolcanoOptions()
 
     def render(self, gang: Gang, cluster: Cluster) -> Rendering:

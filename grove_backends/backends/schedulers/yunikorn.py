@@ -16,7 +16,10 @@ _KEY = "yunikorn.apache.org/"
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _MAX_ANNOTATION_BYTES = 200_000
 _VERDICTS = {
-    asks.ALL_OR_NOTHING: enforced("placeholder pods reserve the room first, in Hard style"),
+    asks.ALL_OR_NOTHING: enforced(
+        "placeholder pods reserve the room first, given a namespace that admits them; "
+        "Pod Security's level restricted does not"
+    ),
     asks.ROLE_MINIMUMS: enforced("a task group a role"),
     asks.QUEUE: enforced("the application's queue, which only YuniKorn can check"),
     asks.TIMEOUT: enforced("placeholderTimeoutInSeconds"),
@@ -44,6 +47,7 @@ class YuniKorn(Backend):
     name = "yunikorn"
     scheduler_names = ("yunikorn",)
     queue_keys = (f"{_KEY}queue",)
+    tested_with = "1.8.0"
     options: YuniKornOptions = YuniKornOptions()
 
     def render(self, gang: Gang, cluster: Cluster) -> Rendering:
@@ -85,4 +89,5 @@ class YuniKorn(Backend):
             marks[role.name] = Marks(labels, shared | member)
         # The first pod that YuniKorn sees fixes the application's definition.
         shapes = [[role.shape.requests, role.shape.constraints()] for role in gang.roles]
-        return Rendering(marks=marks, verdicts=verdicts, seal=[queue, parameters, shapes])
+        seal = [queue, parameters, shapes]
+        return Rendering(marks=marks, verdicts=verdicts, seal=seal, single_use=True)
