@@ -3,7 +3,8 @@
 import json
 
 from e2e.schedulers.nodes import BLOCK, POD_CPUS, RACK
-from e2e.support.cluster import NAMESPACE, kind_of
+from e2e.support.cluster import EVENT, NAMESPACE, POD, kind_of
+from e2e.support.waits import condition, uids
 
 
 class Administrator:
@@ -25,6 +26,9 @@ class Administrator:
     def limit(self, namespace, pods):
         """Returns a queue with quota for that many pods, or None if the namespace has it."""
         raise NotImplementedError
+
+    def turned_down(self, namespace, gang):
+        """The reason, where the scheduler tells it to someone other than the operator."""
 
     def close(self):
         for obj in reversed(self._made):
@@ -69,6 +73,17 @@ class Kai(Administrator):
 
 
 class Koordinator(Administrator):
+    def draw_topology(self):
+        """For an operator with the option networkTopology. A cluster has only one of these."""
+        kind = ("scheduling.koordinator.sh/v1alpha1", "ClusterNetworkTopology")
+        layers = [
+            {"topologyLayer": "Block", "labelKey": [BLOCK]},
+            {"topologyLayer": "Rack", "parentTopologyLayer": "Block", "labelKey": [RACK]},
+            {"topologyLayer": "NodeTopologyLayer", "parentTopologyLayer": "Rack"},
+        ]
+        if not self.cluster.get(kind, "default"):
+            self._make(*kind, "default", {"networkTopologySpec": layers})
+
     def limit(self, namespace, pods):
         most = {"cpu": str(pods * POD_CPUS), "memory": "64Gi"}
         spec = {"min": most, "max": most}
@@ -104,6 +119,29 @@ class Kueue(Administrator):
 
 
 class YuniKorn(Administrator):
+    def prepare(self, namespace):
+        """Its placeholders do not pass `restricted`, and without them it binds pods one by one."""
+        level = {"pod-security.kubernetes.io/enforce": "baseline"}
+        self.cluster.patch(NAMESPACE, namespace, {"metadata": {"labels": level}})
+
+    def turned_down(self, namespace, gang):
+        key = "yunikorn.apache.org/app-id"
+        ours = self.cluster.list(POD, namespace, f"grove.io/podgang={gang}")
+        applications = {pod["metadata"]["labels"][key] for pod in ours}
+        pods = [
+            pod
+            for pod in self.cluster.list(POD, namespace, key)
+            if pod["metadata"]["labels"][key] in applications and not pod["spec"].get("nodeName")
+        ]
+        if any(condition(pod, "PodScheduled").get("reason") == "Unschedulable" for pod in pods):
+            return "NoRoom"
+        waiting = set(uids(pods).values())
+        for event in self.cluster.list(EVENT, namespace):
+            about = event["involvedObject"].get("uid")
+            if about in waiting and "does not fit in queue" in event.get("message", ""):
+                return "OverQuota"
+        return None
+
     def limit(self, namespace, pods):
         """Its default placement rule makes a queue a namespace."""
         quota = {"yunikorn.apache.org/namespace.quota": json.dumps({"cpu": str(pods * POD_CPUS)})}

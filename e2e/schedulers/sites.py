@@ -126,7 +126,12 @@ class Site:
 
     def waiting(self, gang, namespace=None):
         found = self.cluster.get(GANG, gang, namespace or self.namespace) or {}
-        return found.get("status", {}).get("waiting", {})
+        waiting = found.get("status", {}).get("waiting", {})
+        if waiting.get("reason") == "Unscheduled" and (
+            reason := self.administrator.turned_down(namespace or self.namespace, gang)
+        ):
+            return waiting | {"reason": reason}
+        return waiting
 
     def none_binds(self, gang, labels=PART_OF, namespace=None):
         """Returns why the gang waits, once the scheduler has tried it and bound no pod."""
@@ -173,7 +178,7 @@ class Site:
                     assert have == len(role["podReferences"]) or not free, f"a spare of {name} fits"
             elif base_of.get(roles[name][0]["name"]) in (None, *started):
                 assert sum(role["minReplicas"] for role in roles[name]) > free, f"{name} fits"
-                waiting = gang.get("status", {}).get("waiting", {})
+                waiting = self.waiting(name)
                 assert waiting.get("reason") in TURNED_DOWN, f"{name} is not tried yet: {waiting}"
         return True
 

@@ -56,7 +56,7 @@ def test_a_terminated_gang_is_all_or_nothing_again(site):
     site.running(4)
 
 
-def test_a_gang_that_loses_every_pod_is_all_or_nothing_again(site):
+def test_a_gang_that_loses_every_pod_is_all_or_nothing_again(site, promises):
     before = start(site)
     nodes = list(site.pool.labels)
     for node in nodes:
@@ -65,7 +65,8 @@ def test_a_gang_that_loses_every_pod_is_all_or_nothing_again(site):
         site.remove_node(node)
     eventually(lambda: len(uids(site.pods()).items() - before.items()) == 4, "new pods exist")
     site.add_nodes(3)
-    site.none_binds("s-0")
+    if promises["allOrNothing"].verdict == "enforced":
+        site.none_binds("s-0")
     site.add_nodes(1)
     site.running(4)
 

@@ -81,16 +81,17 @@ def test_a_rack_that_cannot_fit_binds_nothing(site, promises, nodes):
         eventually(lambda: site.waiting("s-0")["reason"] == "Topology", "the reason is topology")
 
 
-def test_the_only_rack_with_room_is_found(site):
+def test_the_only_rack_with_room_is_found(site, promises):
     for rack, nodes in {"a": 2, "b": 3, "c": 2}.items():
         site.add_nodes(nodes, rack=rack)
     if not create(site, *leader_and_workers(site)):
+        assert promises["topology.gang.required"].verdict != "enforced"
         pytest.skip(condition(site.get(GANG, "s-0"), "FullyEnforced")["message"])
     site.running(3)
     assert site.domains(RACK) == {f"{site.pool.name}-rack-b"}
 
 
-def test_racks_nest_in_a_block(site):
+def test_racks_nest_in_a_block(site, promises):
     # Only block b has two racks of two.
     for block, racks in {"a": {"a": 3, "b": 1}, "b": {"c": 2, "d": 2}, "c": {"e": 2}}.items():
         for rack, nodes in racks.items():
@@ -98,7 +99,9 @@ def test_racks_nest_in_a_block(site):
     prefill = site.clique("prefill", 2, **within("rack"))
     group = {"name": "x", "cliqueNames": ["leader", "worker"], **within("rack")}
     cliques = prefill, site.clique("leader"), site.clique("worker")
-    assert create(site, *cliques, domain="block", podCliqueScalingGroups=[group])
+    if not create(site, *cliques, domain="block", podCliqueScalingGroups=[group]):
+        assert promises["topology.group.required"].verdict != "enforced"
+        pytest.skip(condition(site.get(GANG, "s-0"), "FullyEnforced")["message"])
     site.running(4)
     assert site.domains(BLOCK) == {f"{site.pool.name}-block-b"}
     assert len(site.domains(RACK, f"{OF_CLIQUE}=s-0-prefill")) == 1
