@@ -140,7 +140,7 @@ class Reconcilers:
             if not memory.is_current(owner) or memory.running is None:
                 tracked.parked.add(index)
                 return None
-            objects, pods = cache.objects(key), cache.pods.indexed(key)
+            objects, pods = cache.objects(key), dict(cache.pods.indexed(key).items())
             elsewhere = cache.pods_named_elsewhere(key)
             observed = Observed(owner, objects, pods, run.refusals, elsewhere, run.rehearsed)
             has_turn = memory.has_turn(owner, index)

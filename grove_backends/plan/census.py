@@ -46,7 +46,7 @@ def _read_gang(replica: Replica, gang: Gang) -> None:
         gang.restarts = spec.get("restarts", 0)
     unborn = (gang.epoch.number, gang.epoch.next_cohort)
     ahead = any(
-        pod.live and (pod.epoch or 0, pod.cohort or 0) >= unborn
+        (pod.epoch or 0, pod.cohort or 0) >= unborn and pod.live
         for clique in gang.cliques
         for pod in clique.pods.values()
     )

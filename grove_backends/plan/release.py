@@ -69,11 +69,7 @@ def release_pods(replica: Replica, gang: Gang, hold: Waiting | None, in_place: s
         for cohort in gang.epoch.cohorts
     }
     for clique in gang.cliques:
-        vacant = [
-            index
-            for index, name in sorted(clique.slots.items())
-            if index not in clique.members and name not in replica.observed.pods
-        ]
+        vacant = [i for i in clique.vacant() if clique.slots[i] not in replica.observed.pods]
         if not vacant or clique.live is None:
             continue
         places = [] if hold else list(_places(replica, clique, len(vacant), open_to_spares))
@@ -85,8 +81,12 @@ def release_pods(replica: Replica, gang: Gang, hold: Waiting | None, in_place: s
 
 
 def _predecessors_live(gang: Gang) -> bool:
-    return any(p.live and p.epoch not in (None, gang.epoch.number) for p in gang.pods) or any(
-        pod.live and clique.retired(pod) for clique in gang.cliques for pod in clique.pods.values()
+    present = (None, gang.epoch.number)
+    return any(pod.epoch not in present and pod.live for pod in gang.pods) or any(
+        clique.retired(pod) and pod.live
+        for clique in gang.cliques
+        if len(clique.pods) > len(clique.members)
+        for pod in clique.pods.values()
     )
 
 

@@ -42,7 +42,9 @@ def plan_replica(
     objects = by_gang(observed.objects, world.registry.writes)
     settled = [_carry_out(replica, gang, objects.get(gang.name, {})) for gang in replica.gangs]
     remove_surplus_children(replica, base_is_lowered=all(settled[:1]))
-    return replica.plan, report(replica, objects) if replica.gangs else None
+    summary = report(replica, objects) if replica.gangs else None
+    replica.dissolve()
+    return replica.plan, summary
 
 
 def translations(accepted: Accepted, owner: Obj, world: World) -> list[Translation]:

@@ -71,6 +71,9 @@ class Clique:
     def breached(self) -> bool:
         return self.bound - self.bad < self.minimum
 
+    def vacant(self) -> list[int]:
+        return sorted(self.slots.keys() - self.members.keys())
+
     def outdated(self) -> list[Pod]:
         return [pod for pod in self.members.values() if pod.template_hash != self.latest.hash]
 
@@ -247,6 +250,13 @@ class Replica:
     def cliques(self) -> Iterator[Clique]:
         for gang in self.gangs:
             yield from gang.cliques
+
+    def dissolve(self) -> None:
+        """Breaks the reference cycles, which would hold every object of the pass for a while."""
+        for gang in self.gangs:
+            gang.cliques = []
+        for group in self.groups:
+            group.units = []
 
     def spec_witnesses(self) -> list[Witness]:
         return [witness(kinds.SET, self.owner), *self.accepted.witnesses]

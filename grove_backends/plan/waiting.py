@@ -55,7 +55,7 @@ def clique_waiting(replica: Replica, clique: Clique, objects: Sequence[Obj]) -> 
     if clique.refusal or clique.fine == clique.size:
         return clique.refusal
     refusals, pods = replica.observed.refusals, replica.observed.pods
-    vacant = [name for index, name in sorted(clique.slots.items()) if index not in clique.members]
+    vacant = [clique.slots[index] for index in clique.vacant()]
     occupants = [pods[name] for name in vacant if name in pods]
     unready = [pod for pod in clique.members.values() if not pod.fine]
     return foremost(

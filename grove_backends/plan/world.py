@@ -1,5 +1,6 @@
 """What every set shares: the backends, the cluster's facts and the settings."""
 
+import hashlib
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -30,7 +31,8 @@ class World:
         self, backend: str, outline: Obj, epoch: int, cohort: int, minimums: Mapping[str, int]
     ) -> Translation:
         """`outline` is a PodGang whose pod references may be ranges: only their number counts."""
-        key = orjson.dumps((backend, epoch, cohort, minimums, outline), default=len)
+        text = orjson.dumps((backend, epoch, cohort, minimums, outline), default=len)
+        key = hashlib.blake2b(text, digest_size=32).digest()
         if key in self._memo:
             self._memo.move_to_end(key)
         else:
