@@ -89,6 +89,8 @@ class Pass:
 
     async def _still_holds(self, witness: Witness) -> bool:
         live = await self._refresh(witness.kind, witness.name)
+        if witness.version is None:
+            return witness.name not in self._cache.pods.indexed(self._key)
         return live is not None and live["metadata"]["resourceVersion"] == witness.version
 
     async def _send_all(self, writes: Sequence[Write]) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from heapq import nsmallest
+from itertools import islice
 
 from grove_backends.api.podcliqueset import CliqueTemplate, GroupTemplate, TopologyConstraint
 from grove_backends.api.types import Obj
@@ -273,4 +274,7 @@ class Replica:
             live = (pod for pod in self.observed.pods.values() if pod.live)
             sample = nsmallest(_POD_WITNESSES, live, key=lambda p: (p.ready, p.gang != gang.name))
             found += [Witness(kinds.POD, pod.name, pod.version) for pod in sample]
+            named = (clique.slots[index] for clique in gang.cliques for index in clique.vacant())
+            missing = (name for name in named if name not in self.observed.pods)
+            found += [Witness(kinds.POD, name, None) for name in islice(missing, _POD_WITNESSES)]
         return found

@@ -32,7 +32,8 @@ class Witness(NamedTuple):
 
     kind: Kind
     name: str
-    version: str
+    # None for a pod that the replica is taken not to have.
+    version: str | None
 
 
 def witness(kind: Kind, obj: Obj) -> Witness:

@@ -133,6 +133,18 @@ def test_a_stale_revision_deletes_no_replica(refused):
     assert serving(model) == before
 
 
+@pytest.mark.parametrize("backend", REGISTRY.names)
+def test_pods_that_the_cache_has_yet_to_see_are_not_given_up(backend):
+    model = running(pcs(clique("a", 2), backend=backend))
+    before = serving(model)
+    model.cache[kinds.POD] = {}
+
+    model.carry_out(model.plan(0))
+    model.settle()
+
+    assert serving(model) == before
+
+
 def test_a_template_that_needs_a_missing_api_costs_no_pod():
     cluster = world().cluster
     cluster = replace(cluster, served={**cluster.served, kinds.COMPUTE_DOMAIN: ()})
