@@ -14,6 +14,10 @@ class Administrator:
         self.cluster, self.pool = cluster, pool
         self._made = []
 
+    def labels(self):
+        """For every set."""
+        return {}
+
     def prepare(self, namespace):
         """Before the namespace gets its first set."""
 
@@ -92,15 +96,19 @@ class Koordinator(Administrator):
 
 
 class Kueue(Administrator):
-    """Kueue promises all-or-nothing by quota alone, so the default queue's follows the nodes."""
+    """Kueue promises all-or-nothing by quota alone, so the main queue's follows the nodes."""
 
     _API = "kueue.x-k8s.io/v1beta2"
+
+    def labels(self):
+        """A LocalQueue named `default` would take the other backends' pods too."""
+        return {"kueue.x-k8s.io/queue-name": "main"}
 
     def prepare(self, namespace):
         if not self._made:
             self._make(self._API, "ResourceFlavor", self.pool.name, {})
             self._make(self._API, "ClusterQueue", self.pool.name, self._quota(len(self.pool)))
-        self._make(self._API, "LocalQueue", "default", {"clusterQueue": self.pool.name}, namespace)
+        self._make(self._API, "LocalQueue", "main", {"clusterQueue": self.pool.name}, namespace)
 
     def nodes_changed(self):
         patch = {"spec": self._quota(len(self.pool))}

@@ -12,6 +12,7 @@ from e2e.support.cluster import BINDING, CLIQUE, GANG, NAMESPACE, POD, SET, Clus
 from e2e.support.waits import eventually, is_ready, throughout
 
 PART_OF, OF_CLIQUE = "app.kubernetes.io/part-of", "grove.io/podclique"
+OF_GANG = "grove.io/podgang"
 # The operator gives these reasons only when it has the scheduler's own word for them.
 TURNED_DOWN = ("NoRoom", "OverQuota", "Topology")
 # The word may be from before the last change, and no event marks a cycle that bound nothing.
@@ -87,7 +88,10 @@ class Site:
         return clique | {"annotations": {"sandbox.grove.io/behavior": "ignore"}, **more}
 
     def create(self, name, *cliques, namespace=None, **fields):
-        manifest = builders.clique_set(name, *cliques, backend=self.backend, **fields)
+        labels = {k: v for one in self._administrators.values() for k, v in one.labels().items()}
+        manifest = builders.clique_set(
+            name, *cliques, backend=self.backend, labels=labels, **fields
+        )
         self.cluster.create(manifest, namespace or self.namespace)
 
     def get(self, kind, name):
@@ -110,6 +114,15 @@ class Site:
 
     def bound_by_clique(self):
         return Counter(pod["metadata"]["labels"][OF_CLIQUE] for pod in self.bound())
+
+    def reserved(self):
+        """How many nodes a scheduler's placeholders hold, by the gang of the pod that owns them."""
+        gangs = {p["metadata"]["uid"]: p["metadata"]["labels"][OF_GANG] for p in self.pods()}
+        return Counter(
+            gangs.get(owner["uid"])
+            for pod in self.bound(f"!{PART_OF}")
+            for owner in pod["metadata"].get("ownerReferences", [])[:1]
+        )
 
     def domains(self, key, labels=PART_OF):
         return {self.pool.labels[pod["spec"]["nodeName"]][key] for pod in self.bound(labels)}
@@ -162,8 +175,8 @@ class Site:
         roles = {gang["metadata"]["name"]: gang["spec"]["podgroups"] for gang in gangs}
         named = sum(len(role["podReferences"]) for held in roles.values() for role in held)
         assert named == pods, f"the gangs name {named} pods"
-        bound = self.bound_by_clique()
-        free = len(self.pool) - bound.total()
+        bound, reserved = self.bound_by_clique(), self.reserved()
+        free = len(self.pool) - bound.total() - reserved.total()
         started = {name for name in roles if any(bound[role["name"]] for role in roles[name])}
         base_of = {
             clique["metadata"]["name"]: clique["metadata"]["labels"].get("grove.io/base-podgang")
@@ -177,7 +190,8 @@ class Site:
                     assert have >= role["minReplicas"], f"{name} is part-bound: {bound}"
                     assert have == len(role["podReferences"]) or not free, f"a spare of {name} fits"
             elif base_of.get(roles[name][0]["name"]) in (None, *started):
-                assert sum(role["minReplicas"] for role in roles[name]) > free, f"{name} fits"
+                needed = sum(role["minReplicas"] for role in roles[name])
+                assert needed > free + reserved[name], f"{name} fits"
                 waiting = self.waiting(name)
                 assert waiting.get("reason") in TURNED_DOWN, f"{name} is not tried yet: {waiting}"
         return True

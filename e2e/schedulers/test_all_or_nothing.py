@@ -4,7 +4,7 @@ import pytest
 
 from e2e.schedulers.sites import A_FEW_CYCLES, OF_CLIQUE, PART_OF
 from e2e.support.cluster import GANG, GROUP, SET, kind_of
-from e2e.support.waits import eventually, throughout
+from e2e.support.waits import eventually, is_true, throughout
 
 
 def create(site, *, full):
@@ -57,7 +57,7 @@ def test_the_scheduler_and_the_operator_leave_each_others_work_alone(site):
     site.add_nodes(10)
     create(site, full=True)
     site.running(10)
-    eventually(lambda: site.get(GANG, "s-0")["status"].get("phase") == "Running", "it runs")
+    eventually(lambda: is_true(site.get(GANG, "s-0"), "Ready"), "the gang is ready")
     ours = site.get(GANG, "s-0")["status"].get("schedulerObjects", [])
 
     def specs():
@@ -90,6 +90,11 @@ def test_what_is_scaled_out_waits_whole_too(site):
 # a count is given only where every order leads to it; `at_rest` checks the rest.
 
 
+def taken(site, pods):
+    """A gang that reserves room as it comes may get a node before a spare does."""
+    return site.at_rest(pods) + site.reserved().total()
+
+
 def test_the_base_gang_goes_first_at_its_minimum(site):
     site.add_nodes(2)
     create(site, full=False)
@@ -98,7 +103,7 @@ def test_the_base_gang_goes_first_at_its_minimum(site):
     cliques = [pod["metadata"]["labels"][OF_CLIQUE] for pod in site.running(3)]
     assert sorted(cliques) == ["s-0-a", "s-0-x-0-b", "s-0-x-0-c"]
     site.add_nodes(2)
-    assert site.at_rest(10) == 5
+    assert taken(site, 10) == 5
     site.add_nodes(5)
     site.running(10)
 
@@ -131,7 +136,7 @@ def test_scaled_gangs_wait_for_the_base_gang(site):
     site.add_nodes(1)
     assert site.at_rest(14) == 3
     site.add_nodes(4)
-    assert site.at_rest(14) in (6, 7)
+    assert taken(site, 14) in (6, 7)
     site.add_nodes(7)
     site.running(14)
 
@@ -144,6 +149,6 @@ def test_two_replicas_share_growing_room(site):
     site.add_nodes(4)
     assert site.at_rest(20) == 6
     site.add_nodes(4)
-    assert site.at_rest(20) in (9, 10)
+    assert taken(site, 20) in (9, 10)
     site.add_nodes(10)
     site.running(20)

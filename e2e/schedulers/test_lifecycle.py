@@ -2,7 +2,7 @@
 
 from e2e.schedulers.sites import A_FEW_CYCLES, OF_CLIQUE, TURNED_DOWN
 from e2e.support.cluster import CLIQUE, GANG, NODE, POD, SET
-from e2e.support.waits import eventually, throughout, uids
+from e2e.support.waits import eventually, is_true, throughout, uids
 
 WORKERS = f"{OF_CLIQUE}=s-0-worker"
 
@@ -129,6 +129,10 @@ def test_a_live_switch_moves_one_replica_at_a_time(site, other_backend):
     site.add_nodes(6)
     site.create("s", site.clique("leader"), site.clique("worker", 2), replicas=2)
     before = uids(site.running(6))
+    eventually(
+        lambda: all(is_true(site.get(GANG, name), "Ready") for name in ("s-0", "s-1")),
+        "the gangs are ready",
+    )
     gangs = site.cluster.list(GANG, site.namespace)
     label = {"metadata": {"labels": {"grove.io/scheduler-backend": other_backend}}}
     site.cluster.patch(SET, "s", label, site.namespace)
@@ -136,7 +140,7 @@ def test_a_live_switch_moves_one_replica_at_a_time(site, other_backend):
 
     def moved():
         fewest.append(len(site.bound()))
-        return site.get(SET, "s")["status"].get("switch", {}).get("state") == "Done"
+        return site.get(SET, "s").get("status", {}).get("switch", {}).get("state") == "Done"
 
     eventually(moved, "the switch is done", seconds=240)
     site.running(6)
