@@ -10,7 +10,7 @@ BUILD_WHEEL := $(BIN)/python -m hatchling build --target wheel --directory wheel
 .PHONY: test soak bench churn lint format generate demo constraints wheels e2e e2e-schedulers
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(PYTEST_ARGS)
 
 soak: $(INSTALLED)
 	$(BIN)/python -m pytest -m soak --timeout 7200 $(PYTEST_ARGS)

@@ -67,9 +67,7 @@ class Story:
         """Takes the next step. It names the pods that it replaces; all others must be left be."""
         self._watch.mark()
         self._deleted, self._broken, self._fewest_available = Counter(), [], self._replicas
-        before = self._expected_pods() if self.told else {}
         self._replaced = self._steps.pop(0)()
-        self._to_go = self._replaced | (before.keys() - self._expected_pods().keys())
 
     def converged(self):
         """Raises AssertionError, saying what differs, until everything is as it should be."""
@@ -86,13 +84,15 @@ class Story:
         assert status.get("switch", {}).get("state", "Done") == "Done", status["switch"]
         assert "updateEndedAt" in status.get("updateProgress", ["updateEndedAt"]), status
         pods = self.cluster.list("Pod")
+        expected = self._expected_pods(surviving=set(map(name_of, pods)))
         _same(
             "pods",
             [(name_of(p), _image(p), label(p, labels.BACKEND), is_ready(p)) for p in pods],
-            [(n, self._images[r], self._backend, True) for n, r in self._expected_pods().items()],
+            [(n, self._images[r], self._backend, True) for n, r in expected.items()],
         )
         self._check_children(live, pods)
         self._previous, self._pods = self._pods, {name_of(pod): uid_of(pod) for pod in pods}
+        self._to_go = self._replaced | (self._previous.keys() - expected.keys())
         return True
 
     def verify(self):
@@ -193,9 +193,15 @@ class Story:
             names += [f"{name}-{unit}-{role}" for unit in range(units) for role in _GROUPED]
         return {name: self._scaled.get(name, self._sizes[_role(name)]) for name in names}
 
-    def _expected_pods(self):
-        cliques = self._expected_cliques()
-        return {f"{name}-{i}": _role(name) for name, size in cliques.items() for i in range(size)}
+    def _expected_pods(self, surviving=()):
+        """A clique keeps its pods and fills the lowest gaps. If it shrinks, any of them may go."""
+        pods = {}
+        for name, size in self._expected_cliques().items():
+            held = [pod for pod in self._pods if pod.rpartition("-")[0] == name]
+            held.sort(key=lambda pod: pod not in surviving)
+            names = dict.fromkeys([*held, *(f"{name}-{i}" for i in range(size))])
+            pods |= dict.fromkeys(list(names)[:size], _role(name))
+        return pods
 
     def _check_children(self, live, pods):
         cliques, groups, gangs, services = map(

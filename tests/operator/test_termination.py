@@ -130,7 +130,8 @@ def test_p14_a_gang_that_never_ran_and_a_role_back_from_zero_are_left_to_wait(cl
 def test_only_a_bad_pod_breaches_and_only_its_own_replica_restarts(cluster, watch):
     pulling = clique("a", annotations={BEHAVIOR: "image-pull-back-off"})
     cluster.apply(pcs(pulling, name="pulling", terminationDelay=DELAY))
-    before = start(cluster, pcs(clique("a", 2), replicas=3, terminationDelay=DELAY), 6, watch)
+    jobs = clique("a", 2, pod={"restartPolicy": "OnFailure"})
+    before = start(cluster, pcs(jobs, replicas=3, terminationDelay=DELAY), 6, watch)
     cluster.steer("s-0-a-0", "succeed")
     wait_for_status(cluster, "pclq", "s-0-a", readyReplicas=1)
 

@@ -42,9 +42,10 @@ def test_no_room_reads_the_same_on_every_backend(cluster, watch):
     ],
 )
 def test_the_schedulers_verdict_on_its_group_is_passed_on(cluster, watch, backend, reason, words):
-    """The stand-in schedulers write no status, so the test does."""
-    cluster.apply(pcs(clique("a", gpus=99), backend=backend))
-    waiting(cluster, "NoRoom")
+    """The stand-in schedulers write no status, so the test does. A gate keeps them silent."""
+    gated = clique("a", pod={"schedulingGates": [{"name": "example.com/hold"}]})
+    cluster.apply(pcs(gated, backend=backend))
+    waiting(cluster, "Gated")
     (pod_group,) = scheduler_objects(cluster)
     status = {
         "kai": {
