@@ -15,6 +15,7 @@ import yaml
 log = logging.getLogger(__name__)
 
 _REFRESH_SECONDS = 60.0
+_TLS_RECORD_BYTES = 16 << 10
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
@@ -137,8 +138,16 @@ def _cause(error: Exception) -> str:
     return " ".join(str(error).split())
 
 
+class _ByRecord(ssl.SSLObject):
+    """Event loops ask for 256 KiB a read and get one record, which slowly fragments the heap."""
+
+    def read(self, len: int = 1024, buffer: Any = None) -> bytes:
+        return super().read(min(len, _TLS_RECORD_BYTES), buffer)
+
+
 def _tls_context(configuration: Any) -> ssl.SSLContext:
     context = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
+    context.sslobject_class = _ByRecord
     # Python 3.13 turned this on, and it refuses the authorities of many working clusters.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if configuration.cert_file:
