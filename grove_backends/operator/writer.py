@@ -21,8 +21,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 Refusals = dict[tuple[str, str], Waiting]
 
-# Requests at once for one pass, which leaves room for the others.
-_WIDTH = 8
+# Requests at once for one pass: most of the default maxInFlight, with room left for other sets.
+_WIDTH = 26
 # After this many rounds the key goes to the back of the queue.
 _ROUNDS = 32
 _PASSING_STATUSES = (0, 401, 408, 429)
