@@ -82,7 +82,7 @@ class Request:
 
     @property
     def write(self):
-        return self.method != "GET"
+        return self.method != "GET" and "dryRun" not in self.query
 
     @property
     def lease(self):
