@@ -17,7 +17,7 @@ from grove_backends.plan.revisions import (
     plan_revision,
     spec_verdicts,
 )
-from grove_backends.plan.set_status import plan_set_status
+from grove_backends.plan.set_status import keep_baseline, plan_set_status
 from grove_backends.plan.summary import Summary
 from grove_backends.plan.turns import next_turns, stored_turns
 from grove_backends.plan.world import World
@@ -94,6 +94,8 @@ def plan_set(
     decision = memory.decide(owner, memory.running, world, references)
     verdicts = spec_verdicts(decision, memory.running, references.bindings)
     wanted = decision.accepted or memory.running
+    if wanted and memory.running and not keep_baseline(plan, observed, memory.running, wanted):
+        return plan
     if wanted and not plan_revision(plan, owner, wanted, revisions):
         refusal = next(
             (w for (kind, _), w in observed.refusals.items() if kind == kinds.REVISION.kind), None

@@ -11,7 +11,7 @@ from grove_backends.plan.clock import stamp
 from grove_backends.plan.conditions import clip, condition, find, with_foreign
 from grove_backends.plan.gang_status import ENFORCED, TRANSLATED, Verdict
 from grove_backends.plan.meta import status_of
-from grove_backends.plan.observed import Waiting
+from grove_backends.plan.observed import Observed, Waiting
 from grove_backends.plan.set_events import set_events
 from grove_backends.plan.set_progress import switch_status, update_progress
 from grove_backends.plan.summary import Summary
@@ -23,6 +23,21 @@ TOPOLOGY = "TopologyLevelsUnavailable"
 _GANGS_LISTED = 100
 _ERRORS_LISTED = 5
 _SUMMED = ("waiting", "switch", "lastErrors", "podGangStatuses", "backend")
+_NONE = {"replicas": 0, "availableReplicas": 0, "updatedReplicas": 0}
+_HASH = "currentGenerationHash"
+
+
+def keep_baseline(plan: Plan, observed: Observed, running: Accepted, wanted: Accepted) -> bool:
+    """An update is told by the hash in status, which an edit can overtake while it is put off.
+
+    Returns whether `wanted` may be stored.
+    """
+    owner, stored = observed.owner, status_of(observed.owner)
+    refused = (kinds.SET.kind, running.name) in observed.refusals
+    if refused or _HASH in stored or wanted.generation_hash == running.generation_hash:
+        return True
+    plan.status(kinds.SET, owner, {**_NONE, **stored, _HASH: running.generation_hash}, urgent=True)
+    return False
 
 
 def plan_set_status(
@@ -36,9 +51,7 @@ def plan_set_status(
     """`verdicts` are the conditions that the set's own spec decides."""
     stored = status_of(owner)
     status = {
-        "replicas": 0,
-        "availableReplicas": 0,
-        "updatedReplicas": 0,
+        **_NONE,
         **stored,
         "observedGeneration": owner["metadata"]["generation"],
         "hpaPodSelector": selector(owner["metadata"]["name"]),
@@ -55,12 +68,9 @@ def plan_set_status(
             verdicts = _verdicts(seen, verdicts)
         elif find(owner, "Accepted").get("reason") == "LimitExceeded" and verdicts["Accepted"][0]:
             del verdicts["Accepted"]
-        if (
-            stored.get("currentGenerationHash", accepted.generation_hash)
-            != accepted.generation_hash
-        ):
-            status["updatedReplicas"] = status["updatedReplicas"] if complete else 0
-        status["currentGenerationHash"] = accepted.generation_hash
+        if not complete and stored.get(_HASH) != accepted.generation_hash:
+            status["updatedReplicas"] = 0
+        status[_HASH] = accepted.generation_hash
         progress = update_progress(
             accepted, stored, summaries if complete else None, turns, plan.now
         )

@@ -217,3 +217,21 @@ def test_a_group_is_not_scaled_past_what_one_pass_can_plan():
 
     assert "4,000 PodCliques" in condition(model.owner, "Accepted")["message"]
     assert serving(model) == before
+
+
+@pytest.mark.parametrize("strategy", ["OnDelete", "RollingRecreate"])
+@pytest.mark.parametrize("crashes", [0, 3])
+def test_an_edit_that_overtakes_the_first_status_is_reported_as_an_update(strategy, crashes):
+    manifest = pcs(clique("a"), strategy={"type": strategy})
+    model = Model(manifest, world())
+    while not model.pods:
+        for key in (None, 0):
+            model.carry_out([write for write in model.plan(key) if write.verb != "status"])
+
+    model.put(kinds.SET, with_image(model.owner, "app:2", "a"))
+    for _ in range(crashes):
+        model.carry_out(model.plan(None))
+        model.restart_operator()
+    model.settle()
+
+    assert "updateEndedAt" in model.owner["status"]["updateProgress"]

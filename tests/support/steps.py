@@ -48,9 +48,10 @@ def images(cluster, name="s"):
 
 
 def start(cluster, manifest, count, watch=None):
-    """Applies a set, waits until it runs that many pods, and returns their UIDs."""
+    """Applies a set, waits until it has a status and that many Ready pods; returns their UIDs."""
     cluster.apply(manifest)
     running = cluster.wait_for_pods(count, of_set(name_of(manifest)))
+    cluster.wait_for("pcs", name_of(manifest), lambda live: live["status"]["observedGeneration"])
     if watch:
         watch.mark()
     return {name_of(pod): uid_of(pod) for pod in running}
