@@ -1,6 +1,7 @@
 """Fixtures for every test. Those that start a sandbox do so on first use, once a session."""
 
 import os
+import signal
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,6 +12,11 @@ from grove_backends.testing.cluster import Cluster
 from grove_backends.testing.operator import Operator
 
 OPERATOR_LOGS = pytest.StashKey[list]()
+
+
+def pytest_configure():
+    # A shell's background job ignores SIGINT, and so would the commands that tests send it to.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
