@@ -59,6 +59,7 @@ class Client:
     def __init__(self, credentials: Credentials, max_in_flight: int) -> None:
         self.server = credentials.server
         self.namespace = credentials.namespace
+        self.max_in_flight = max_in_flight
         self.may_write: Callable[[], bool] = lambda: True
         self.on_request: Callable[[str, str, int, float], None] = lambda *_: None
         self._credentials = credentials

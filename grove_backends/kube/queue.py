@@ -10,6 +10,7 @@ K = TypeVar("K", bound=Hashable)
 _FIRST_RETRY = 0.1
 _LAST_RETRY = 30.0
 _LOW_EVERY = 8
+_TIMER_RESOLUTION = 0.002
 
 
 class _Lanes(Generic[K]):
@@ -22,8 +23,15 @@ class _Lanes(Generic[K]):
     def __len__(self) -> int:
         return len(self._lanes)
 
+    def beside(self, key: K) -> int:
+        return len(self._lanes.get(self._lane(key), ()))
+
     def push(self, key: K) -> None:
         self._lanes.setdefault(self._lane(key), OrderedDict())[key] = None
+
+    def advance(self, key: K) -> None:
+        if (lane := self._lane(key)) in self._lanes:
+            self._lanes.move_to_end(lane, last=False)
 
     def remove(self, key: K) -> None:
         lane = self._lane(key)
@@ -49,6 +57,8 @@ class WorkQueue(Generic[K]):
         self._wanted: dict[K, bool] = {}  # Queued, or to be queued once done; True if low.
         self._active: set[K] = set()
         self._delayed: dict[K, tuple[float, bool, asyncio.TimerHandle]] = {}
+        # When a gathered key falls due if no more news comes, and when at the latest.
+        self._gathering: dict[K, tuple[float, float, asyncio.TimerHandle]] = {}
         self._backoff: dict[K, float] = {}
         self._since_low = 0
 
@@ -59,6 +69,10 @@ class WorkQueue(Generic[K]):
     @property
     def busy_lanes(self) -> int:
         return len(self._normal)
+
+    def backlog(self, key: K) -> int:
+        """How many keys of its lane wait for a worker."""
+        return self._normal.beside(key) + self._low.beside(key)
 
     def add(self, key: K, *, delay: float = 0.0, low: bool = False) -> None:
         if delay > 0:
@@ -72,6 +86,26 @@ class WorkQueue(Generic[K]):
             if key not in self._active:
                 self._low.remove(key)
                 self._normal.push(key)
+
+    def advance(self, key: K) -> None:
+        """Give its lane the next turn."""
+        self._normal.advance(key)
+
+    def gather(self, key: K, *, lull: float, at_most: float) -> None:
+        """Add the key once these calls pause for `lull` seconds, or `at_most` after the first."""
+        loop = asyncio.get_running_loop()
+        now = loop.time()
+        if key in self._gathering:
+            _, latest, timer = self._gathering[key]
+        else:
+            latest, timer = now + at_most, loop.call_later(min(lull, at_most), self._gathered, key)
+        self._gathering[key] = min(now + lull, latest), latest, timer
+
+    def caught_up(self, key: K) -> None:
+        """Its worker is looking at the present state, so the news so far needs no other pass."""
+        self._wanted.pop(key, None)
+        if key in self._gathering:
+            self._gathering.pop(key)[2].cancel()
 
     def retry(self, key: K) -> None:
         """Add the key after a wait that doubles until it has `succeeded`."""
@@ -102,6 +136,14 @@ class WorkQueue(Generic[K]):
     def _push(self, key: K) -> None:
         (self._low if self._wanted[key] else self._normal).push(key)
         self._ready.release()
+
+    def _gathered(self, key: K) -> None:
+        loop = asyncio.get_running_loop()
+        due, latest, _ = self._gathering.pop(key)
+        if due > loop.time() + _TIMER_RESOLUTION:
+            self._gathering[key] = due, latest, loop.call_at(due, self._gathered, key)
+        else:
+            self.add(key)
 
     def _add_later(self, key: K, delay: float, low: bool) -> None:
         loop = asyncio.get_running_loop()

@@ -44,7 +44,7 @@ class Cache:
             resource(kinds.SET),
             namespaces=namespaces,
             parse=pack_set,
-            on_change=self._object_changed,
+            on_change=self._set_changed,
         )
         self.bindings: Informer[Obj] = Informer(
             client, resource(kinds.BINDING), on_change=self._binding_changed
@@ -127,6 +127,14 @@ class Cache:
         own = sum(gang.named_pods for gang in self.gangs().indexed(key).values())
         return self._named_pods[key.set] - own
 
+    def lacking_pods(self) -> list[Key]:
+        """The replicas that have fewer live pods than their PodGangs name."""
+        lack: Counter[Key | None] = Counter()
+        for gang in self.gangs().values():
+            lack[gang.key] += gang.named_pods
+        lack.subtract(pod_key(pod) for pod in self.pods.values() if pod.live)
+        return [key for key, pods in lack.items() if key and pods > 0]
+
     def node_labels(self, node: str) -> Mapping[str, str]:
         return self._nodes.get("", node) or {}
 
@@ -160,6 +168,10 @@ class Cache:
         if key is not None and key != self._quiet:
             self._notify(key, pressing)
 
+    def _set_changed(self, old: Packed | None, new: Packed | None) -> None:
+        if packed := new or old:
+            self._changed(packed.key, pressing=_metadata(old) != _metadata(new))
+
     def _object_changed(self, old: Packed | None, new: Packed | None) -> None:
         for sign, packed in ((-1, old), (1, new)):
             if packed and packed.key and packed.named_pods:
@@ -170,7 +182,7 @@ class Cache:
             self._changed(key)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        lost = new is None or not new.live
+        lost = new is None or not new.live or (old is not None and old.ready and not new.ready)
         for key in {pod_key(pod) for pod in (old, new) if pod}:
             self._changed(key, pressing=lost)
 
@@ -180,3 +192,8 @@ class Cache:
         if (old and old["spec"]) != (new and new["spec"]):
             for key in self.set_keys():
                 self._changed(key)
+
+
+def _metadata(packed: Packed | None) -> Obj | None:
+    """Differs after any change but one of status."""
+    return {**packed.open()["metadata"], "resourceVersion": ""} if packed else None

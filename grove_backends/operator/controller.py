@@ -16,6 +16,7 @@ from grove_backends.operator.events import announce
 from grove_backends.operator.keys import Key, lane, own_key
 from grove_backends.operator.metrics import Metrics
 from grove_backends.operator.reconcilers import Reconcilers
+from grove_backends.operator.traffic import Traffic
 from grove_backends.operator.writer import Pass, Refusals
 from grove_backends.plan import kinds
 from grove_backends.plan.accepted import read_revision
@@ -45,6 +46,7 @@ class Controller:
         self._cache = Cache(client, registry, tuple(namespaces), self._notify, self._facts_changed)
         world = World(registry, Cluster(), settings, self._cache.node_labels)
         self._reconcilers = Reconcilers(client, self._cache, self._queue, world)
+        self._traffic = Traffic(client.max_in_flight)
         self._refusals: dict[Key, Refusals] = {}
         self._reconciling = False
 
@@ -53,6 +55,9 @@ class Controller:
 
     async def reconcile(self) -> None:
         self._reconciling = True
+        for key in self._cache.lacking_pods():
+            self._queue.add(key.set)
+            self._queue.add(key)
         self._queue_everything()
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -93,9 +98,10 @@ class Controller:
     def _notify(self, key: Key, pressing: bool) -> None:
         if not self._reconciling:
             return  # a standby's queue would only grow
-        # A pass costs in proportion to the replica's pods, so larger ones gather more news first.
-        pods = 0 if pressing else len(self._cache.pods.indexed(key))
-        self._queue.add(key, delay=0 if pressing else min(0.02 + pods / 5000, 1.0))
+        if pressing:
+            self._queue.add(key)
+        else:
+            self._reconcilers.gather(key)
 
     def _facts_changed(self, cluster: Cluster) -> None:
         before = self._reconcilers.world
@@ -103,15 +109,16 @@ class Controller:
             before.registry, cluster, before.settings, before.node_labels
         )
         if self._reconciling:
-            self._queue_everything(low=True)
+            self._queue_everything()
 
-    def _queue_everything(self, *, low: bool = False) -> None:
+    def _queue_everything(self) -> None:
+        """Most of it will need nothing, so it waits behind real news."""
         for key in self._cache.set_keys():
-            self._queue.add(key, low=low)
-            self._reconcilers.queue_replicas(key, low=low)
+            self._queue.add(key, low=True)
+            self._reconcilers.queue_replicas(key, low=True)
         for gang in self._cache.gangs().values():
             if gang.key and gang.key.kind == "podgang":
-                self._queue.add(gang.key, low=low)
+                self._queue.add(gang.key, low=True)
         for binding in self._cache.bindings.values():
             self._queue.add(own_key("binding", binding))
 
@@ -135,7 +142,8 @@ class Controller:
             if owner := self._cache.owner(key):
                 await announce(self._client, self._metrics, owner, event)
 
-        run = Pass(self._client, self._cache, key, self._refusals.pop(key, {}), tell)
+        refusals, many = self._refusals.pop(key, {}), self._queue.backlog(key) > self._workers
+        run = Pass(self._client, self._cache, key, refusals, tell, self._traffic, one_of_many=many)
         try:
             plan = await self._reconcilers.reconcile(key, run)
         except WriteFenced:

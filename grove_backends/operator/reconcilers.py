@@ -1,5 +1,6 @@
 """One pass for each kind of key: gather what the planner needs, and act on what it says."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -28,6 +29,9 @@ from grove_backends.plan.writes import Plan
 
 # ResourceClaimTemplates are not watched, so a missing one is looked for again.
 _CLAIM_TEMPLATE_RECHECK = 3.0
+# For this long, one reading of a set serves all of its replicas that are new.
+_SHARED_READ_SECONDS = 1.0
+_LONGEST_GATHERING = 10.0
 
 
 @dataclass
@@ -35,10 +39,16 @@ class _Set:
     memory: SetMemory
     claim_templates: dict[tuple[str, str], Obj] = field(default_factory=dict)
     trigger: str | None = None
-    # When the status writes that were put off fall due.
-    report_at: dict[Key, float] = field(default_factory=dict)
+    # Since when each pass has put its status writes off.
+    put_off_at: dict[Key, float] = field(default_factory=dict)
     # Replicas that wait for the set's pass to catch up with an edit.
     parked: set[int] = field(default_factory=set)
+    # When it was last asked of the API server.
+    read_at: float = -math.inf
+
+    @property
+    def just_read(self) -> bool:
+        return time.monotonic() < self.read_at + _SHARED_READ_SECONDS
 
 
 class Reconcilers:
@@ -58,13 +68,26 @@ class Reconcilers:
 
     def queue_replicas(self, key: Key, *, low: bool = False) -> None:
         """All that the set has or should have."""
-        tracked = self._sets.get(key)
-        running = tracked.memory.running if tracked else None
+        running = self._running(key)
         for index in range(running.replicas if running else 0):
             self._queue.add(key.of_replica(index), low=low)
         for gang in self._cache.children(kinds.GANG, key):
             if gang.key:
                 self._queue.add(gang.key, low=low)
+
+    def gather(self, key: Key) -> None:
+        """A pass costs in proportion to what it covers, so a larger one waits for more news."""
+        if key.kind == "set":
+            running = self._running(key)
+            patience = 0.05 + (running.replicas if running else 0) / 500
+        else:
+            patience = 0.02 + len(self._cache.pods.indexed(key)) / 2000
+        lull = 0.02 + patience / 10
+        self._queue.gather(key, lull=lull, at_most=min(patience, _LONGEST_GATHERING))
+
+    def _running(self, key: Key) -> Accepted | None:
+        tracked = self._sets.get(key)
+        return tracked.memory.running if tracked else None
 
     def _owner(self, key: Key) -> tuple[Obj, _Set] | None:
         owner = self._cache.owner(key)
@@ -115,6 +138,8 @@ class Reconcilers:
         tracked.parked.clear()
         for index in sorted(indices):
             self._queue.add(key.of_replica(index))
+        if running and not before:
+            self._queue.advance(key)  # of many new sets, each starts before the next is read
 
     async def _read_claim_templates(self, wanted: set[tuple[str, str]], tracked: _Set) -> bool:
         """Returns whether any has appeared or changed."""
@@ -141,6 +166,8 @@ class Reconcilers:
                 tracked.parked.add(index)
                 return None
             objects, pods = cache.objects(key), dict(cache.pods.indexed(key).items())
+            if not objects and index not in memory.summaries and tracked.just_read:
+                run.fresh.add((kinds.SET, key.name))
             elsewhere = cache.pods_named_elsewhere(key)
             observed = Observed(owner, objects, pods, run.refusals, elsewhere, run.rehearsed)
             has_turn = memory.has_turn(owner, index)
@@ -149,33 +176,41 @@ class Reconcilers:
             )
             if summary and summary != memory.summaries.get(index):
                 memory.summaries[index] = summary
-                self._queue.add(key.set, delay=_summing_delay(memory.running.replicas, has_turn))
+                self.gather(key.set)
             return plan
 
         return await self._run(key, run, planner)
 
     async def _run(self, key: Key, run: Pass, planner: Callable[[], Plan | None]) -> Plan | None:
-        plan = await run.run(planner, lambda: self._may_report(key))
+        def plan_on_all_news() -> Plan | None:
+            self._queue.caught_up(key)
+            if tracked := self._sets.get(key.set):
+                tracked.read_at = max(tracked.read_at, run.set_read_at)
+            return planner()
+
+        plan = await run.run(plan_on_all_news, lambda: self._report_wait(key) <= 0)
         if tracked := self._sets.get(key.set):
             if plan and run.pending:
-                self._queue.add(key, delay=max(0, tracked.report_at[key] - time.time()), low=True)
+                self._queue.add(key, delay=self._report_wait(key), low=True)
             else:
-                tracked.report_at.pop(key, None)
+                tracked.put_off_at.pop(key, None)
         return plan
 
-    def _may_report(self, key: Key) -> bool:
+    def _report_wait(self, key: Key) -> float:
         """A workload on its way passes through states that nobody needs a write for."""
-        tracked, now = self._sets[key.set], time.time()
+        tracked, now = self._sets[key.set], time.monotonic()
         summaries, running = tracked.memory.summaries, tracked.memory.running
         if running is None:
-            return True
+            return 0
         if key.kind == "set":
             complete = sum(summary.complete for summary in summaries.values()) == running.replicas
             rivals = self._queue.busy_lanes
         else:
             complete = key.replica not in summaries or summaries[key.replica].complete
             rivals = self._queue.busy_lanes + running.replicas
-        return complete or now >= tracked.report_at.setdefault(key, now + _report_delay(rivals))
+        if complete:
+            return 0
+        return tracked.put_off_at.setdefault(key, now) + _report_delay(rivals) - now
 
     async def _foreign_gang(self, key: Key, run: Pass) -> Plan | None:
         pods: list[Obj] | None = None
@@ -219,7 +254,3 @@ class Reconcilers:
 def _report_delay(rivals: int) -> float:
     """The more that starts at once, the longer its passing states last."""
     return min(1 + rivals / 40, 60.0)
-
-
-def _summing_delay(replicas: int, has_turn: bool) -> float:
-    return min(0.05 + replicas / (5000 if has_turn else 500), 2.0)

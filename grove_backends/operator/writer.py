@@ -1,8 +1,9 @@
 """Carries out plans: one pass plans, writes, and plans again until nothing is left to do."""
 
-import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+import math
+import time
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import TypeVar
 
 from grove_backends.api.types import Obj
@@ -11,6 +12,7 @@ from grove_backends.kube.client import ApiError, Client
 from grove_backends.kube.resources import Resource
 from grove_backends.operator.cache import Cache
 from grove_backends.operator.keys import Key
+from grove_backends.operator.traffic import Traffic
 from grove_backends.plan import kinds
 from grove_backends.plan.meta import is_deleted, labels_of
 from grove_backends.plan.observed import Waiting
@@ -21,8 +23,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 Refusals = dict[tuple[str, str], Waiting]
 
-# Requests at once for one pass: most of the default maxInFlight, with room left for other sets.
-_WIDTH = 26
 # After this many rounds the key goes to the back of the queue.
 _ROUNDS = 32
 _PASSING_STATUSES = (0, 401, 408, 429)
@@ -36,8 +36,12 @@ class Pass:
         key: Key,
         refusals: Refusals,
         announce: Callable[[Event], Awaitable[None]],
+        traffic: Traffic,
+        *,
+        one_of_many: bool,
     ) -> None:
         self._client, self._cache, self._key, self._announce = client, cache, key, announce
+        self._traffic, self._one_of_many = traffic, one_of_many
         # Kept from pass to pass, so that status holds still while a write is retried.
         self.refusals = refusals
         self.failed: set[tuple[str, str, bool]] = set()
@@ -45,7 +49,9 @@ class Pass:
         self.unfinished = False
         # Status writes that were put off.
         self.pending = False
-        self._fresh: set[tuple[Kind, str]] = set()
+        # What has come from the API server so lately that a create may rest on it.
+        self.fresh: set[tuple[Kind, str]] = set()
+        self.set_read_at = -math.inf
         self._patched: dict[tuple[str, str, bool], Obj] = {}
 
     async def run(
@@ -71,7 +77,7 @@ class Pass:
                 for target in ended:
                     del self.refusals[target]
                 continue
-            self.pending = bool(writes) and not may_report()
+            self.pending = bool(writes) and plan.status_can_wait and not may_report()
             if self.pending or await self._send_all(writes):
                 return plan
         self.unfinished = True
@@ -83,9 +89,9 @@ class Pass:
             witness
             for write in writes
             for witness in write.witnesses
-            if write.verb != "create" or witness[:2] not in self._fresh
+            if write.verb != "create" or witness[:2] not in self.fresh
         }
-        return all(await _each(doubted, self._still_holds))
+        return all(await self._each(doubted, self._still_holds))
 
     async def _still_holds(self, witness: Witness) -> bool:
         live = await self._refresh(witness.kind, witness.name)
@@ -111,7 +117,10 @@ class Pass:
                 refused_owners.add(write.witnesses)
             return current
 
-        return all(await _each(writes, send))
+        return all(await self._each(writes, send))
+
+    async def _each(self, items: Collection[T], job: Callable[[T], Awaitable[bool]]) -> list[bool]:
+        return await self._traffic.each(items, job, one_of_many=self._one_of_many)
 
     async def _send(self, write: Write) -> bool:
         try:
@@ -157,7 +166,7 @@ class Pass:
                 informer.forget(write.namespace, write.name, body["uid"])
             else:
                 informer.record(reply)
-                self._fresh.add((write.kind, write.name))
+                self.fresh.add((write.kind, write.name))
 
     async def _rehearse(self, write: Write, resource: Resource) -> None:
         try:
@@ -229,12 +238,14 @@ class Pass:
         if (informer := self._cache.informer(kind)) is None:
             return None
         namespace = self._key.namespace if kind.namespaced else ""
-        cached = informer.get(namespace, name)
+        cached, asked_at = informer.get(namespace, name), time.monotonic()
         live = await self._client.get(informer.resource, namespace, name)
+        if kind is kinds.SET:
+            self.set_read_at = asked_at
         with self._cache.quiet(self._key):
             if live:
                 informer.record(live)
-                self._fresh.add((kind, name))
+                self.fresh.add((kind, name))
             elif cached:
                 uid = cached["metadata"]["uid"] if isinstance(cached, dict) else cached.uid
                 informer.forget(namespace, name, uid)
@@ -249,21 +260,3 @@ def _fields(patch: Obj) -> str:
     parts = ((top, part) for top, part in patch.items() if isinstance(part, dict))
     paths = (f"{top}.{key}" for top, part in parts for key in part if key != "resourceVersion")
     return ", ".join(paths)
-
-
-async def _each(items: Iterable[T], job: Callable[[T], Awaitable[bool]]) -> list[bool]:
-    """Runs the jobs a few at a time. A fault is raised once those under way have ended."""
-    waiting = list(items)
-    if len(waiting) == 1:
-        return [await job(waiting[0])]
-    queue, results = iter(waiting), []
-
-    async def work() -> None:
-        for item in queue:
-            results.append(await job(item))
-
-    workers = (work() for _ in range(min(_WIDTH, len(waiting))))
-    for outcome in await asyncio.gather(*workers, return_exceptions=True):
-        if outcome is not None:
-            raise outcome
-    return results

@@ -46,7 +46,7 @@ def plan_set_status(
     accepted: Accepted | None,
     verdicts: Mapping[str, Verdict],
     summaries: Mapping[int, Summary],
-    turns: Sequence[int],
+    turns: list[int],
 ) -> None:
     """`verdicts` are the conditions that the set's own spec decides."""
     stored = status_of(owner)
@@ -81,8 +81,9 @@ def plan_set_status(
     status["conditions"] = with_foreign(owner, sorted(conditions.values(), key=_type), [TOPOLOGY])
     events = set_events(owner, status, verdicts, [i for i in turns if i not in stored_turns(owner)])
     # The first status of a new, accepted set records no decision, and can wait for its pods.
-    new = not stored and owner["metadata"]["generation"] == 1 and verdicts["Accepted"][0]
-    plan.status(kinds.SET, owner, status, events, urgent=bool(turns) or not new)
+    new = not stored and owner["metadata"]["generation"] == 1
+    plan.status_can_wait = new and bool(verdicts["Accepted"][0])
+    plan.status(kinds.SET, owner, status, events, urgent=turns != stored_turns(owner))
 
 
 def _type(entry: Obj) -> str:

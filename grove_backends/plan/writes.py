@@ -50,7 +50,7 @@ class Write:
     body: Obj
     witnesses: tuple[Witness, ...] = ()
     events: tuple[Event, ...] = ()
-    # A status write that records a decision, and so cannot be put off.
+    # A status write that records a decision, which the next plan must see.
     urgent: bool = False
 
     @property
@@ -64,6 +64,8 @@ class Plan:
     writes: list[Write] = field(default_factory=list)
     # When to plan again even if nothing changes.
     wake_at: float | None = None
+    # Whether status writes that are not urgent may be put off.
+    status_can_wait: bool = True
 
     def reached(self, deadline: float) -> bool:
         if self.now < deadline and (self.wake_at is None or deadline < self.wake_at):

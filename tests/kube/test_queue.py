@@ -26,6 +26,16 @@ async def test_repeats_merge_and_lanes_take_turns():
 
 
 @asynchronous
+async def test_an_advanced_lane_gains_one_turn():
+    queue = by_first_letter()
+    for key in ("a1", "b1", "c1", "c2"):
+        queue.add(key)
+    queue.advance("c")
+    queue.advance("empty")
+    assert await drain(queue) == ["c1", "a1", "b1", "c2"]
+
+
+@asynchronous
 async def test_a_key_added_while_it_is_worked_on_comes_again_afterwards():
     queue = by_first_letter()
     queue.add("a")
@@ -64,6 +74,33 @@ async def test_a_delayed_add_keeps_the_earliest_time_and_survives_an_immediate_o
         queue.add("a", delay=delay)
     assert await drain(queue) == ["a"]
     assert await asyncio.wait_for(queue.get(), 30) == "a"
+
+
+@asynchronous
+async def test_gathered_news_is_due_after_a_lull_or_at_the_latest():
+    queue = by_first_letter()
+    queue.gather("waits", lull=3600, at_most=3600)
+    queue.gather("lull", lull=0.01, at_most=3600)
+    queue.gather("put off", lull=0.01, at_most=3600)
+    queue.gather("put off", lull=3600, at_most=3600)
+    for _ in range(2):
+        queue.gather("latest", lull=3600, at_most=0.05)
+    assert {await asyncio.wait_for(queue.get(), 30) for _ in range(2)} == {"lull", "latest"}
+    assert len(queue) == 0
+
+
+@asynchronous
+async def test_news_that_a_worker_has_caught_up_with_needs_no_other_pass():
+    queue = by_first_letter()
+    queue.add("a")
+    await queue.get()
+    queue.add("a")
+    queue.gather("a", lull=0.01, at_most=0.01)
+    queue.caught_up("a")
+    queue.done("a")
+    queue.add("b", delay=0.05)
+    assert await asyncio.wait_for(queue.get(), 30) == "b"
+    assert len(queue) == 0
 
 
 @asynchronous
