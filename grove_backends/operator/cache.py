@@ -44,7 +44,7 @@ class Cache:
             resource(kinds.SET),
             namespaces=namespaces,
             parse=pack_set,
-            on_change=self._set_changed,
+            on_change=self._object_changed,
         )
         self.bindings: Informer[Obj] = Informer(
             client, resource(kinds.BINDING), on_change=self._binding_changed
@@ -168,18 +168,15 @@ class Cache:
         if key is not None and key != self._quiet:
             self._notify(key, pressing)
 
-    def _set_changed(self, old: Packed | None, new: Packed | None) -> None:
-        if packed := new or old:
-            self._changed(packed.key, pressing=_metadata(old) != _metadata(new))
-
     def _object_changed(self, old: Packed | None, new: Packed | None) -> None:
         for sign, packed in ((-1, old), (1, new)):
             if packed and packed.key and packed.named_pods:
                 self._named_pods[packed.key.set] += sign * packed.named_pods
                 if not self._named_pods[packed.key.set]:
                     del self._named_pods[packed.key.set]
+        status_alone = old is not None and new is not None and old.intent == new.intent
         for key in {packed.key for packed in (old, new) if packed}:
-            self._changed(key)
+            self._changed(key, pressing=not status_alone)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         lost = new is None or not new.live or (old is not None and old.ready and not new.ready)
@@ -192,8 +189,3 @@ class Cache:
         if (old and old["spec"]) != (new and new["spec"]):
             for key in self.set_keys():
                 self._changed(key)
-
-
-def _metadata(packed: Packed | None) -> Obj | None:
-    """Differs after any change but one of status."""
-    return {**packed.open()["metadata"], "resourceVersion": ""} if packed else None

@@ -15,6 +15,8 @@ class Packed(NamedTuple):
     key: Key | None
     # How many pods it names, if it is a set's PodGang.
     named_pods: int
+    # Stays the same through a change of status alone, if the kind counts generations.
+    intent: int
     text: bytes
 
     def open(self) -> Obj:
@@ -38,5 +40,7 @@ def pack_gang(gang: Obj) -> Packed:
 
 
 def _pack(obj: Obj, key: Key | None, named_pods: int = 0) -> Packed:
+    meta = obj["metadata"]
+    intent = hash(orjson.dumps({**meta, "resourceVersion": ""} if "generation" in meta else meta))
     # The copy sheds the spare capacity of orjson's buffer.
-    return Packed(obj["metadata"]["uid"], key, named_pods, bytes(memoryview(orjson.dumps(obj))))
+    return Packed(meta["uid"], key, named_pods, intent, bytes(memoryview(orjson.dumps(obj))))

@@ -31,7 +31,7 @@ from grove_backends.plan.writes import Plan
 _CLAIM_TEMPLATE_RECHECK = 3.0
 # For this long, one reading of a set serves all of its replicas that are new.
 _SHARED_READ_SECONDS = 1.0
-_LONGEST_GATHERING = 10.0
+_LONGEST_PATIENCE = 10.0
 
 
 @dataclass
@@ -76,14 +76,15 @@ class Reconcilers:
                 self._queue.add(gang.key, low=low)
 
     def gather(self, key: Key) -> None:
+        patience = self._patience(key)
+        self._queue.gather(key, lull=0.02 + patience / 10, at_most=patience)
+
+    def _patience(self, key: Key) -> float:
         """A pass costs in proportion to what it covers, so a larger one waits for more news."""
-        if key.kind == "set":
-            running = self._running(key)
-            patience = 0.05 + (running.replicas if running else 0) / 500
-        else:
-            patience = 0.02 + len(self._cache.pods.indexed(key)) / 2000
-        lull = 0.02 + patience / 10
-        self._queue.gather(key, lull=lull, at_most=min(patience, _LONGEST_GATHERING))
+        if key.kind != "set":
+            return min(0.02 + len(self._cache.pods.indexed(key)) / 2000, _LONGEST_PATIENCE)
+        running = self._running(key)
+        return min(0.05 + (running.replicas if running else 0) / 500, _LONGEST_PATIENCE)
 
     def _running(self, key: Key) -> Accepted | None:
         tracked = self._sets.get(key)
@@ -210,7 +211,8 @@ class Reconcilers:
             rivals = self._queue.busy_lanes + running.replicas
         if complete:
             return 0
-        return tracked.put_off_at.setdefault(key, now) + _report_delay(rivals) - now
+        waited = now - tracked.put_off_at.setdefault(key, now)
+        return _report_delay(rivals) + self._patience(key) - waited
 
     async def _foreign_gang(self, key: Key, run: Pass) -> Plan | None:
         pods: list[Obj] | None = None

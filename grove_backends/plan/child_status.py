@@ -23,7 +23,7 @@ def selector(set_name: str, more: str = "") -> str:
 
 
 def clique_updated(clique: Clique) -> bool:
-    return not (clique.updating or clique.outdated() or clique.recipe is not clique.latest)
+    return not (clique.updating or clique.outdated or clique.recipe is not clique.latest)
 
 
 def plan_clique_status(replica: Replica, clique: Clique, waiting: Waiting | None) -> None:
@@ -45,7 +45,7 @@ def plan_clique_status(replica: Replica, clique: Clique, waiting: Waiting | None
         "scheduledReplicas": clique.bound,
         "scheduleGatedReplicas": clique.held_back
         + sum(pod.trouble is not None and pod.trouble[0] == "Gated" for pod in members),
-        "updatedReplicas": len(members) - len(clique.outdated()),
+        "updatedReplicas": len(members) - len(clique.outdated),
         **(hashes if updated else {key: stored[key] for key in hashes if key in stored}),
         **as_status(waiting),
     }

@@ -56,7 +56,7 @@ def plan_claims(replica: Replica) -> None:
         }
         domains = [_compute_domain(replica, group) for group in sorted(used)]
         # Pods of an earlier template may use one that the newest does not.
-        in_use = any(clique.outdated() for clique in replica.cliques())
+        in_use = any(clique.outdated for clique in replica.cliques())
         keep_only(replica, kinds.COMPUTE_DOMAIN, domains, prune=not in_use)
 
 

@@ -59,7 +59,7 @@ def _mid_step(part: Clique | Group) -> bool:
     if isinstance(part, Group):
         outdated = any(map(rollout.unit_outdated, part.units))
     else:
-        outdated = bool(part.outdated())
+        outdated = bool(part.outdated)
     return "current" in part.selection or (part.updating and not outdated)
 
 

@@ -24,7 +24,7 @@ def stored_hash(clique: Clique) -> str:
 def unit_outdated(unit: list[Clique]) -> bool:
     """A group's replica is updated whole, so that leader and workers always match."""
     running = any(clique.members for clique in unit)
-    return running and any(c.outdated() or stored_hash(c) != c.latest.hash for c in unit)
+    return running and any(c.outdated or stored_hash(c) != c.latest.hash for c in unit)
 
 
 def read_progress(replica: Replica) -> None:
@@ -36,7 +36,7 @@ def read_progress(replica: Replica) -> None:
             clique.selection = _completed(clique.selection)
         unsettled = "current" in clique.selection or not clique.available or _starting(clique)
         begun = _begun(clique.live, "currentPodTemplateHash", clique.latest.hash)
-        clique.updating = rolling and bool(clique.outdated() or (begun and unsettled))
+        clique.updating = rolling and bool(clique.outdated or (begun and unsettled))
     for group in replica.groups:
         group.selection = _selection(group.live, UNIT_SELECTION) if rolling else {}
         step = group.selection.get("current")
@@ -65,7 +65,7 @@ def hold_recipes(replica: Replica, gang: Gang) -> None:
 def wants_turn(replica: Replica) -> bool:
     if not replica.accepted.rolling:
         return False
-    return any(c.outdated() and c.gang.may_restart for c in replica.standalone) or any(
+    return any(c.outdated and c.gang.may_restart for c in replica.standalone) or any(
         unit_outdated(unit) and unit[0].gang.may_restart
         for group in replica.groups
         for unit in group.units
@@ -104,7 +104,7 @@ def roll_clique(replica: Replica, clique: Clique) -> None:
     gang = clique.gang
     if not (clique.updating and gang.may_restart):
         return
-    outdated = clique.outdated()
+    outdated = clique.outdated
     idle = [pod for pod in outdated if not pod.ready and (replica.has_turn or not pod.node)]
     if any(pod.node for pod in idle) and not successors_admitted(replica, [clique]):
         return

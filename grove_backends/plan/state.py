@@ -41,6 +41,7 @@ class Clique:
     parents: "list[Clique]" = field(default_factory=list)
     # Pods that hold their slot: named, of this incarnation, neither Failed nor terminating.
     members: dict[int, Pod] = field(default_factory=dict)
+    outdated: list[Pod] = field(default_factory=list)
     bound: int = 0
     fine: int = 0
     bad: int = 0
@@ -75,9 +76,6 @@ class Clique:
     def vacant(self) -> list[int]:
         return sorted(self.slots.keys() - self.members.keys())
 
-    def outdated(self) -> list[Pod]:
-        return [pod for pod in self.members.values() if pod.template_hash != self.latest.hash]
-
     def retired(self, pod: Pod) -> bool:
         """Whether a restart or a move has left the pod behind."""
         epoch = self.gang.epoch
@@ -96,6 +94,7 @@ class Clique:
             and pod.phase != "Failed"
             and not self.retired(pod)
         }
+        self.outdated = [p for p in self.members.values() if p.template_hash != self.latest.hash]
         self.bound = self.fine = self.bad = 0
         for pod in self.members.values():
             self.bound += bool(pod.node)
