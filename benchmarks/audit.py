@@ -35,6 +35,8 @@ class Audit:
         # When each of its pods was created, and when the kubelet reported on one.
         self.pods: list[float] = []
         self.reports: list[float] = []
+        # When each of its pods in any other namespace was created.
+        self.small_pods: list[float] = []
         # The benchmark's own.
         self.orders: list[Write] = []
 
@@ -71,8 +73,8 @@ class Audit:
                 self.renewals.append(write.answered)
         else:
             self.writes.append(write)
-            if measured and write.creates and write.resource == "pods":
-                self.pods.append(write.answered)
+            if write.creates and write.resource == "pods":
+                (self.pods if measured else self.small_pods).append(write.answered)
 
 
 def breakdown(writes: Sequence[Write]) -> dict[str, int]:

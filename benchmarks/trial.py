@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import statistics
 import time
-from collections import defaultdict
 from collections.abc import Callable
 
 import aiohttp
@@ -13,9 +12,7 @@ from benchmarks.audit import breakdown
 from benchmarks.shapes import NAMESPACE, pod_clique_set, pod_spec
 from benchmarks.stage import SETS, WARM_UP, Stage
 from benchmarks.subject import BenchmarkError, Subject
-from grove_backends.api import labels
 from grove_backends.api.types import Obj
-from grove_backends.kube.informer import Informer
 from grove_backends.kube.resources import PODS
 from grove_backends.testing.cluster import is_ready
 
@@ -37,21 +34,18 @@ class Trial:
         """A set that becomes available shows that any operator has finished starting."""
         self._subject.start()
         await self._stage.warm()
-        manifest = pod_clique_set("small", self._backend)
-        manifest["metadata"]["namespace"] = WARM_UP
-        await self._client.create(SETS, manifest)
+        await self._apply_small("small")
         await self._rest(WARM_UP, quiet=1)
 
     async def create(self, manifests: list[Obj], pods: int, *, beside: bool) -> Obj:
         audit, subject = self._audit, self._subject
         orders, writes, renewals = len(audit.orders), len(audit.writes), len(audit.renewals)
         cpu = subject.cpu_seconds()
-        total = pods + 2 * len(_SMALL_SETS_AT) * beside
         probing = asyncio.create_task(self._probe())
         try:
             small = self._small_sets(pods) if beside else asyncio.sleep(0, list[float]())
             small_seconds, _ = await asyncio.gather(small, self._stage.create(SETS, manifests))
-            await self._until(f"{total} Ready pods", lambda: len(audit.reports) >= total)
+            await self._until(f"{pods} Ready pods", lambda: len(audit.reports) >= pods)
             cpu_at_ready = subject.cpu_seconds()
             await self._rest(NAMESPACE)
         finally:
@@ -60,7 +54,7 @@ class Trial:
         ready, made = max(audit.reports), audit.writes[writes:]
         beats = [*audit.renewals[max(renewals - 1, 0) :], time.time()]
         figures = {
-            "exist_seconds": sorted(audit.pods)[total - 1] - started,
+            "exist_seconds": sorted(audit.pods)[pods - 1] - started,
             "ready_seconds": ready - started,
             "rest_seconds": max(ready, *(write.answered for write in made)) - started,
             "writes_until_ready": sum(write.received <= ready for write in made),
@@ -74,7 +68,7 @@ class Trial:
             "small_set_seconds": small_seconds,
             "slowest_small_set": max(small_seconds, default=None),
         }
-        await self._verify(total)
+        await self._verify(pods)
         return figures
 
     async def replace(self) -> Obj:
@@ -144,31 +138,23 @@ class Trial:
         }
 
     async def _small_sets(self, pods: int) -> list[float]:
-        """The seconds that each took. The audit log does not name pods with generated names."""
-        seen: dict[str, list[float]] = defaultdict(list)
+        """The seconds that each took."""
+        return [await self._small_set(share, pods) for share in _SMALL_SETS_AT]
 
-        def changed(old: Obj | None, new: Obj | None) -> None:
-            if new and not old:
-                seen[new["metadata"]["labels"][labels.PART_OF]].append(time.monotonic())
+    async def _small_set(self, share: float, pods: int) -> float:
+        """Its namespace tells its pods apart: the audit log has no generated names."""
+        audit = self._audit
+        await self._until("the large set to grow", lambda: len(audit.pods) >= share * pods)
+        before = len(audit.small_pods)
+        await self._apply_small(f"small{share * 100:.0f}")
+        await self._until("a small set's pods", lambda: len(audit.small_pods) >= before + 2)
+        applied = next(order for order in reversed(audit.orders) if order.namespace == WARM_UP)
+        return max(audit.small_pods) - applied.received
 
-        async def apply(share: float) -> float:
-            await self._until(
-                "the large set to grow", lambda: len(self._audit.pods) >= share * pods
-            )
-            name = f"small{share * 100:.0f}"
-            manifest = pod_clique_set(name, self._backend)
-            manifest["spec"]["template"]["cliques"][0]["labels"] = {"size": "small"}
-            started = time.monotonic()
-            await self._client.create(SETS, manifest)
-            await self._until(f"the pods of {name}", lambda: len(seen[name]) >= 2)
-            return seen[name][1] - started
-
-        informer = Informer(self._client, PODS, label_selector="size=small", on_change=changed)
-        watching = asyncio.create_task(informer.run())
-        try:
-            return await asyncio.gather(*map(apply, _SMALL_SETS_AT))
-        finally:
-            watching.cancel()
+    async def _apply_small(self, name: str) -> None:
+        manifest = pod_clique_set(name, self._backend)
+        manifest["metadata"]["namespace"] = WARM_UP
+        await self._client.create(SETS, manifest)
 
     async def _probe(self) -> None:
         async with aiohttp.ClientSession() as session:
