@@ -5,11 +5,13 @@ cohort's minimums only fall, and pods that must start together later get a new c
 """
 
 from collections import Counter
+from collections.abc import Iterator
 
 from grove_backends.api.names import digest
 from grove_backends.backends.translation import Translation
 from grove_backends.plan.epoch import Cohort, Epoch
 from grove_backends.plan.meta import is_deleted
+from grove_backends.plan.observed import Pod
 from grove_backends.plan.slots import is_stuck
 from grove_backends.plan.state import Clique, Gang, Replica
 
@@ -49,13 +51,8 @@ def translate_cohorts(replica: Replica, gang: Gang) -> bool:
         if cohort.seal is None:
             cohort.seal = translation.seal
         # A finalizer keeps a deleted group for as long as pods name it, and none may join.
-        doomed = is_terminating(replica, translation) and any(
-            (pod.epoch, pod.cohort) == (epoch.number, cohort.id) for pod in gang.pods
-        )
-        given_up = translation.single_use and any(
-            pod.given_up and (pod.epoch, pod.cohort) == (epoch.number, cohort.id)
-            for pod in gang.pods
-        )
+        doomed = is_terminating(replica, translation) and any(_pods_in(gang, cohort))
+        given_up = translation.single_use and any(pod.given_up for pod in _pods_in(gang, cohort))
         if doomed or given_up or cohort.seal != translation.seal:
             cohort.closed = closed = True
         elif cohort.seal:
@@ -64,6 +61,10 @@ def translate_cohorts(replica: Replica, gang: Gang) -> bool:
         for clique in gang.cliques:
             clique.count()
     return closed
+
+
+def _pods_in(gang: Gang, cohort: Cohort) -> Iterator[Pod]:
+    return (pod for pod in gang.pods if (pod.epoch, pod.cohort) == (gang.epoch.number, cohort.id))
 
 
 def is_terminating(replica: Replica, translation: Translation) -> bool:

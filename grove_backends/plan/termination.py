@@ -55,7 +55,7 @@ def renew_emptied(gang: Gang) -> None:
     """Where a group is gathered only once, pods that all come anew need a new one."""
     emptied = gang.was_whole and not any(pod.node for pod in gang.pods)
     wanted = any(clique.size for clique in gang.cliques)
-    if gang.present.single_use and emptied and wanted and gang.may_restart and not gang.blocked:
+    if gang.present.single_use and emptied and wanted and gang.may_restart:
         gang.restart(None)
 
 
