@@ -56,8 +56,7 @@ class Controller:
     async def reconcile(self) -> None:
         self._reconciling = True
         for key in self._cache.lacking_pods():
-            self._queue.add(key.set)
-            self._queue.add(key)
+            self._reconcilers.press(key)
         self._queue_everything()
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -99,7 +98,7 @@ class Controller:
         if not self._reconciling:
             return  # a standby's queue would only grow
         if pressing:
-            self._queue.add(key)
+            self._reconcilers.press(key)
         else:
             self._reconcilers.gather(key)
 

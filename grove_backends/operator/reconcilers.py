@@ -75,6 +75,11 @@ class Reconcilers:
             if gang.key:
                 self._queue.add(gang.key, low=low)
 
+    def press(self, key: Key) -> None:
+        if key.kind == "replica" and self._running(key.set) is None:
+            self._queue.add(key.set)  # replicas follow the spec that its pass reads
+        self._queue.add(key)
+
     def gather(self, key: Key) -> None:
         patience = self._patience(key)
         self._queue.gather(key, lull=0.02 + patience / 10, at_most=patience)
@@ -131,7 +136,13 @@ class Reconcilers:
         memory, trigger = tracked.memory, annotations_of(owner).get(labels.RECONCILE_TRIGGER)
         running = memory.running
         indices = {*tracked.parked, *(i for i in memory.turns if memory.has_turn(owner, i))}
-        if running and before and running is not before and running.data == before.data:
+        if running and not before:
+            # One that runs already needs a look. Of many new ones, each starts before the next.
+            new = not self._cache.children(kinds.GANG, key)
+            self.queue_replicas(key, low=not new)
+            if new:
+                self._queue.advance(key.of_replica(0))
+        elif running and before and running is not before and running.data == before.data:
             indices.update(range(*sorted((before.replicas, running.replicas))))
         elif running is not before or trigger != tracked.trigger:
             self.queue_replicas(key)
@@ -139,8 +150,6 @@ class Reconcilers:
         tracked.parked.clear()
         for index in sorted(indices):
             self._queue.add(key.of_replica(index))
-        if running and not before:
-            self._queue.advance(key)  # of many new sets, each starts before the next is read
 
     async def _read_claim_templates(self, wanted: set[tuple[str, str]], tracked: _Set) -> bool:
         """Returns whether any has appeared or changed."""
@@ -184,7 +193,8 @@ class Reconcilers:
 
     async def _run(self, key: Key, run: Pass, planner: Callable[[], Plan | None]) -> Plan | None:
         def plan_on_all_news() -> Plan | None:
-            self._queue.caught_up(key)
+            if not run.failed:  # news may be the cure, and this pass will not try again
+                self._queue.caught_up(key)
             if tracked := self._sets.get(key.set):
                 tracked.read_at = max(tracked.read_at, run.set_read_at)
             return planner()

@@ -13,15 +13,18 @@ R = TypeVar("R")
 
 # Bridges the gap between one request of a small job and its next.
 _LINGER_SECONDS = 0.1
-_SHARE_BESIDE_SMALL_JOBS = 0.25
+# Large jobs never have every slot: their requests may hang, in a webhook say.
+_SHARE_ALONE = 7 / 8
+_SHARE_BESIDE_SMALL_JOBS = 1 / 4
 
 
 class Traffic:
     """Going first would not be enough: a busy server serves all that is in flight at one pace."""
 
-    def __init__(self, width: int) -> None:
-        self._width = width
-        self._large = Limiter(width)
+    def __init__(self, max_in_flight: int) -> None:
+        self._width = max(1, int(max_in_flight * _SHARE_ALONE))
+        self._narrow = max(1, int(max_in_flight * _SHARE_BESIDE_SMALL_JOBS))
+        self._large = Limiter(self._width)
         self._small = 0
         self._narrow_until = -math.inf
 
@@ -60,5 +63,5 @@ class Traffic:
             return await request(item)
         finally:
             narrow = self._small or time.monotonic() < self._narrow_until
-            self._large.limit = math.ceil(self._width * (_SHARE_BESIDE_SMALL_JOBS if narrow else 1))
+            self._large.limit = self._narrow if narrow else self._width
             self._large.release()

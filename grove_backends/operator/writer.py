@@ -117,7 +117,8 @@ class Pass:
                 refused_owners.add(write.witnesses)
             return current
 
-        return all(await self._each(writes, send))
+        # The sooner a deletion follows the reading of its witnesses, the better.
+        return all(await self._each(sorted(writes, key=lambda w: w.verb == "create"), send))
 
     async def _each(self, items: Collection[T], job: Callable[[T], Awaitable[bool]]) -> list[bool]:
         return await self._traffic.each(items, job, one_of_many=self._one_of_many)

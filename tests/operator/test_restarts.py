@@ -196,7 +196,8 @@ def test_invariant_9_p24_p27_work_is_in_proportion(
     wait_at_rest(cluster)
     touched = {target(request) for request in writes(proxy, cluster, rest)}
     assert {name for name in touched if not name.startswith("s-7")} <= {"s"}
-    assert len([r for r in proxy.requests[rest:] if not r.watch]) < 20
+    # How often the set's sums are written depends on timing.
+    assert sum(not (r.watch or r.path.endswith("/s/status")) for r in proxy.requests[rest:]) < 20
 
     rest = len(proxy.requests)
     cluster.delete("pcs", "s")
@@ -209,6 +210,37 @@ def test_invariant_9_p24_p27_work_is_in_proportion(
     }
     for node in nodes:
         bare_sandbox.remove_node(node)
+
+
+def test_after_a_restart_a_lost_pod_is_replaced_before_other_repairs(
+    cluster, proxy, start_operator, operator
+):
+    start(cluster, pcs(clique("a", 1), replicas=24), 24)
+    wait_at_rest(cluster)
+    operator.stop()
+    for index in range(23):
+        cluster.delete("Service", f"s-{index}")
+    cluster.delete("Pod", "s-23-a-0")
+    cluster.eventually(lambda: cluster.get("Pod", "s-23-a-0") is None)
+
+    rest = len(proxy.requests)
+    start_operator(proxy.kubeconfig, config={"workers": 1}, namespaces=[cluster.namespace])
+    cluster.wait_for_pods(24)
+    assert target(writes(proxy, cluster, rest)[0]).startswith("s-23-a")
+
+
+def test_of_many_new_sets_each_starts_before_the_next_is_accepted(cluster, proxy, start_operator):
+    start_operator(proxy.kubeconfig, config={"workers": 1}, namespaces=[cluster.namespace])
+    start(cluster, pcs(clique("a", 1)), 1)
+    rest = len(proxy.requests)
+    proxy.hold_watches()
+    for name in "xyz":
+        cluster.apply(pcs(clique("a", 1), name=name))
+    proxy.release_watches()
+    cluster.wait_for_pods(4)
+    made = (r.path.rpartition("/")[2] for r in writes(proxy, cluster, rest))
+    steps = [kind for kind in made if kind in ("controllerrevisions", "pods")]
+    assert steps == ["controllerrevisions", "pods"] * 3
 
 
 def test_p25_p26_lost_events_and_failed_writes_are_made_good(cluster, watch, proxy, operator):

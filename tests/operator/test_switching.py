@@ -222,7 +222,7 @@ def test_one_gang_moves_as_a_canary_until_the_set_gets_a_new_label(cluster, watc
     cluster.wait_for("PodGang", "s-1-g-0", lambda gang: label(gang, "team"))
     assert replaced(cluster, "s-1-g-1-w-0")["spec"]["schedulerName"] == "volcano"
     cluster.wait_for("pcs", "s", lambda s: s["status"]["backend"] == "kai,volcano")
-    assert on(cluster, "volcano") == ["s-1-g-0"]
+    cluster.eventually(lambda: on(cluster, "volcano") == ["s-1-g-0"])
     assert set(watch.deleted()) == {"s-1-g-1-w-0"}
 
     relabel(cluster, "koordinator")

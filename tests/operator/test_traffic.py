@@ -32,12 +32,12 @@ async def run_what_is_ready():
 
 
 @asynchronous
-async def test_a_large_job_has_the_whole_width_until_a_small_one_comes(monkeypatch):
+async def test_a_large_job_has_most_slots_until_a_small_one_comes(monkeypatch):
     monkeypatch.setattr("grove_backends.operator.traffic._LINGER_SECONDS", 0)
     traffic = Traffic(8)
     large = Job(traffic, 100)
     await run_what_is_ready()
-    assert len(large.in_flight) == 8
+    assert len(large.in_flight) == 7
 
     small = Job(traffic, 3)
     await run_what_is_ready()
@@ -46,7 +46,7 @@ async def test_a_large_job_has_the_whole_width_until_a_small_one_comes(monkeypat
 
     await small.answer_all()
     await large.answer_all()
-    assert len(large.in_flight) == 8
+    assert len(large.in_flight) == 7
     while large.in_flight:
         await large.answer_all()
     assert sorted(await large.task) == list(range(100))
@@ -57,7 +57,7 @@ async def test_the_many_small_passes_of_a_large_set_are_one_large_job():
     traffic = Traffic(4)
     jobs = [Job(traffic, 3, one_of_many=True) for _ in range(3)]
     await run_what_is_ready()
-    assert sum(len(job.in_flight) for job in jobs) == 4
+    assert sum(len(job.in_flight) for job in jobs) == 3
 
 
 @asynchronous

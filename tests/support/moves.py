@@ -43,6 +43,9 @@ def start(cluster, manifest):
     cluster.eventually(
         lambda: all(c["status"]["readyReplicas"] for c in cluster.list("pclq", of(name)))
     )
+    cluster.eventually(
+        lambda: all(g["status"]["phase"] == "Running" for g in cluster.list("PodGang", of(name)))
+    )
     return uids(cluster, name)
 
 
