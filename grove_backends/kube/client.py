@@ -92,9 +92,12 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def get(self, res: Resource, namespace: str | None, name: str) -> Obj | None:
+    async def get(
+        self, res: Resource, namespace: str | None, name: str, *, metadata_only: bool = False
+    ) -> Obj | None:
+        path, accept = res.path(namespace, name), _METADATA.format("") if metadata_only else _JSON
         try:
-            return await self.request("GET", res.path(namespace, name), plural=res.plural)
+            return await self.request("GET", path, accept=accept, plural=res.plural)
         except ApiError as error:
             if error.status == 404:
                 return None

@@ -82,7 +82,7 @@ class Reconcilers:
 
     def gather(self, key: Key) -> None:
         patience = self._patience(key)
-        self._queue.gather(key, lull=0.02 + patience / 10, at_most=patience)
+        self._queue.gather(key, lull=0.02 + patience / 5, at_most=patience)
 
     def _patience(self, key: Key) -> float:
         """A pass costs in proportion to what it covers, so a larger one waits for more news."""

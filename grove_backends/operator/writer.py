@@ -94,10 +94,21 @@ class Pass:
         return all(await self._each(doubted, self._still_holds))
 
     async def _still_holds(self, witness: Witness) -> bool:
+        if witness.kind is kinds.GANG and await self._gang_is_unchanged(witness):
+            return True
         live = await self._refresh(witness.kind, witness.name)
         if witness.version is None:
             return witness.name not in self._cache.pods.indexed(self._key)
         return live is not None and live["metadata"]["resourceVersion"] == witness.version
+
+    async def _gang_is_unchanged(self, witness: Witness) -> bool:
+        """By its metadata alone: a PodGang can be as large as 1 MiB."""
+        gangs, namespace = self._cache.gangs().resource, self._key.namespace
+        live = await self._client.get(gangs, namespace, witness.name, metadata_only=True)
+        if live is None or live["metadata"]["resourceVersion"] != witness.version:
+            return False
+        self.fresh.add((witness.kind, witness.name))
+        return True
 
     async def _send_all(self, writes: Sequence[Write]) -> bool:
         """Returns whether none of them found the cache behind."""

@@ -107,7 +107,7 @@ def occupancy(replica: Replica, clique: Clique) -> Counter[int]:
             for pod in clique.pods.values()
             if is_stuck(replica, pod) and not clique.retired(pod)
         ]
-    return Counter(homes[-1] if pod.cohort is None else pod.cohort for pod in pods)
+    return Counter([homes[-1] if pod.cohort is None else pod.cohort for pod in pods])
 
 
 def _lower_minimums(replica: Replica, gang: Gang) -> dict[Clique, int]:

@@ -47,6 +47,8 @@ class Pod:
     phase: str
     node: str
     ready: bool
+    # Ready, or finished with success.
+    fine: bool
     # Not ready, and past the point where that can be put down to starting.
     bad: bool
     awaits_start: bool
@@ -63,11 +65,6 @@ class Pod:
     def given_up(self) -> bool:
         """Failed by its scheduler, before it had a node."""
         return self.phase == "Failed" and not self.node
-
-    @property
-    def fine(self) -> bool:
-        """Ready, or finished with success."""
-        return self.ready or self.phase == "Succeeded"
 
 
 def parse_pod(obj: Obj) -> Pod:
@@ -105,6 +102,7 @@ def parse_pod(obj: Obj) -> Pod:
         phase=intern(phase),
         node=intern(node),
         ready=ready,
+        fine=ready or phase == "Succeeded",
         bad=not ready and phase != "Succeeded" and _is_bad(status),
         awaits_start=notes.get(labels.MAY_START) != "true"
         and any(c["name"] == labels.WAITER_CONTAINER for c in spec.get("initContainers") or ()),

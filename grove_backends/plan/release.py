@@ -59,7 +59,12 @@ def minimum_is_bound(gang: Gang, cohort: Cohort) -> bool:
 
 def release_pods(replica: Replica, gang: Gang, hold: Waiting | None, in_place: set[int]) -> None:
     """Creates what may be created, and notes on each clique what is held back and why."""
-    if all(len(clique.members) == clique.size for clique in gang.cliques):
+    vacancies = {
+        clique: [i for i in clique.vacant() if clique.slots[i] not in replica.observed.pods]
+        for clique in gang.cliques
+        if len(clique.members) < clique.size
+    }
+    if not any(vacancies.values()):
         return
     if not hold and _predecessors_live(gang):
         hold = Waiting("HeldBack", "new pods wait until the old ones have been deleted")
@@ -68,8 +73,7 @@ def release_pods(replica: Replica, gang: Gang, hold: Waiting | None, in_place: s
         or minimum_is_bound(gang, cohort)
         for cohort in gang.epoch.cohorts
     }
-    for clique in gang.cliques:
-        vacant = [i for i in clique.vacant() if clique.slots[i] not in replica.observed.pods]
+    for clique, vacant in vacancies.items():
         if not vacant or clique.live is None:
             continue
         places = [] if hold else list(_places(replica, clique, len(vacant), open_to_spares))

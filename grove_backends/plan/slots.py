@@ -1,5 +1,6 @@
 """Which pod holds each index of a clique, and which indices go when it shrinks."""
 
+from functools import lru_cache
 from itertools import count
 
 from grove_backends.api import names
@@ -18,8 +19,8 @@ def index_of(clique: str, pod: str) -> int | None:
 
 
 def assign_slots(replica: Replica, clique: Clique, stored_names: list[str]) -> None:
-    if stored_names == [names.pod(clique.name, index) for index in range(len(stored_names))]:
-        clique.slots = dict(enumerate(stored_names))  # the usual case, at a fifth of the cost
+    if stored_names == (usual := _usual_names(clique.name, len(stored_names))):
+        clique.slots = dict(enumerate(usual))  # the usual case, at a fifth of the cost
     else:
         slots = {index_of(clique.name, name): name for name in stored_names}
         clique.slots = {index: name for index, name in slots.items() if index is not None}
@@ -35,6 +36,11 @@ def assign_slots(replica: Replica, clique: Clique, stored_names: list[str]) -> N
         index = next(free)
         clique.slots[index] = names.pod(clique.name, index)
     _step_around_stuck_pods(replica, clique)
+
+
+@lru_cache(maxsize=8)
+def _usual_names(clique: str, size: int) -> list[str]:
+    return [names.pod(clique, index) for index in range(size)]
 
 
 def _adopt_running_pods(clique: Clique) -> None:

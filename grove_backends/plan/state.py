@@ -94,12 +94,18 @@ class Clique:
             and pod.phase != "Failed"
             and not self.retired(pod)
         }
-        self.outdated = [p for p in self.members.values() if p.template_hash != self.latest.hash]
-        self.bound = self.fine = self.bad = 0
+        latest, self.outdated = self.latest.hash, []
+        bound = fine = bad = 0
         for pod in self.members.values():
-            self.bound += bool(pod.node)
-            self.fine += pod.fine
-            self.bad += pod.bad
+            if pod.node:
+                bound += 1
+            if pod.fine:
+                fine += 1
+            if pod.bad:
+                bad += 1
+            if pod.template_hash != latest:
+                self.outdated.append(pod)
+        self.bound, self.fine, self.bad = bound, fine, bad
 
 
 @dataclass(eq=False)
