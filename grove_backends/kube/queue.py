@@ -30,8 +30,9 @@ class _Lanes(Generic[K]):
         self._lanes.setdefault(self._lane(key), OrderedDict())[key] = None
 
     def advance(self, key: K) -> None:
-        if (lane := self._lane(key)) in self._lanes:
+        if key in self._lanes.get(lane := self._lane(key), ()):
             self._lanes.move_to_end(lane, last=False)
+            self._lanes[lane].move_to_end(key, last=False)
 
     def remove(self, key: K) -> None:
         lane = self._lane(key)
@@ -88,7 +89,7 @@ class WorkQueue(Generic[K]):
                 self._normal.push(key)
 
     def advance(self, key: K) -> None:
-        """Give its lane the next turn."""
+        """Make it the next, if it waits at normal priority."""
         self._normal.advance(key)
 
     def gather(self, key: K, *, lull: float, at_most: float) -> None:

@@ -76,9 +76,12 @@ class Reconcilers:
                 self._queue.add(gang.key, low=low)
 
     def press(self, key: Key) -> None:
-        if key.kind == "replica" and self._running(key.set) is None:
+        running = self._running(key.set)
+        if key.kind == "replica" and running is None:
             self._queue.add(key.set)  # replicas follow the spec that its pass reads
         self._queue.add(key)
+        if running:
+            self._queue.advance(key)  # what runs does not wait for all that is yet to start
 
     def gather(self, key: Key) -> None:
         patience = self._patience(key)

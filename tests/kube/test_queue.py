@@ -26,13 +26,13 @@ async def test_repeats_merge_and_lanes_take_turns():
 
 
 @asynchronous
-async def test_an_advanced_lane_gains_one_turn():
+async def test_an_advanced_key_is_next_and_its_lane_gains_one_turn():
     queue = by_first_letter()
     for key in ("a1", "b1", "c1", "c2"):
         queue.add(key)
-    queue.advance("c")
-    queue.advance("empty")
-    assert await drain(queue) == ["c1", "a1", "b1", "c2"]
+    queue.advance("c2")
+    queue.advance("b-absent")
+    assert await drain(queue) == ["c2", "a1", "b1", "c1"]
 
 
 @asynchronous

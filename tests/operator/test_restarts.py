@@ -243,6 +243,22 @@ def test_of_many_new_sets_each_starts_before_the_next_is_accepted(cluster, proxy
     assert steps == ["controllerrevisions", "pods"] * 3
 
 
+def test_a_lost_pod_is_replaced_ahead_of_sets_that_wait_to_start(cluster, proxy, start_operator):
+    start_operator(proxy.kubeconfig, config={"workers": 1}, namespaces=[cluster.namespace])
+    start(cluster, pcs(clique("a", 1)), 1)
+    wait_at_rest(cluster)
+    rest = len(proxy.requests)
+    proxy.hold_replies()
+    for index in range(12):
+        cluster.apply(pcs(clique("a", 1), name=f"new{index}"))
+    cluster.delete("Pod", "s-0-a-0")
+    cluster.eventually(lambda: cluster.get("Pod", "s-0-a-0") is None)
+    proxy.release_replies()
+    cluster.wait_for_pods(13)
+    made = [target(r) for r in writes(proxy, cluster, rest) if r.path.endswith("/pods")]
+    assert "s-0-a-0" in made[:6]
+
+
 def test_p25_p26_lost_events_and_failed_writes_are_made_good(cluster, watch, proxy, operator):
     before = start(cluster, pcs(clique("a", 2), backend="volcano"), 2)
     wait_at_rest(cluster)
