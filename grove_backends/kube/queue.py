@@ -1,9 +1,10 @@
 """Keys waiting to be reconciled: merged, delayed, backed off and shared fairly."""
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
+
+from grove_backends.kube.lanes import Lanes
 
 K = TypeVar("K", bound=Hashable)
 
@@ -13,47 +14,12 @@ _LOW_EVERY = 8
 _TIMER_RESOLUTION = 0.002
 
 
-class _Lanes(Generic[K]):
-    """First in, first out within a lane; lanes take turns."""
-
-    def __init__(self, lane: Callable[[K], Hashable]) -> None:
-        self._lane = lane
-        self._lanes: OrderedDict[Hashable, OrderedDict[K, None]] = OrderedDict()
-
-    def __len__(self) -> int:
-        return len(self._lanes)
-
-    def beside(self, key: K) -> int:
-        return len(self._lanes.get(self._lane(key), ()))
-
-    def push(self, key: K) -> None:
-        self._lanes.setdefault(self._lane(key), OrderedDict())[key] = None
-
-    def advance(self, key: K) -> None:
-        if key in self._lanes.get(lane := self._lane(key), ()):
-            self._lanes.move_to_end(lane, last=False)
-            self._lanes[lane].move_to_end(key, last=False)
-
-    def remove(self, key: K) -> None:
-        lane = self._lane(key)
-        del self._lanes[lane][key]
-        if not self._lanes[lane]:
-            del self._lanes[lane]
-
-    def pop(self) -> K:
-        lane, keys = self._lanes.popitem(last=False)
-        key, _ = keys.popitem(last=False)
-        if keys:
-            self._lanes[lane] = keys
-        return key
-
-
 class WorkQueue(Generic[K]):
     """A key is never with two workers. One big lane does not delay a small one."""
 
-    def __init__(self, lane: Callable[[K], Hashable] = lambda _: None) -> None:
-        self._normal = _Lanes(lane)
-        self._low = _Lanes(lane)
+    def __init__(self, lane: Callable[[K], tuple[Hashable, Hashable]] = lambda _: (0, 0)) -> None:
+        self._normal = Lanes(lane)
+        self._low = Lanes(lane)
         self._ready = asyncio.Semaphore(0)
         self._wanted: dict[K, bool] = {}  # Queued, or to be queued once done; True if low.
         self._active: set[K] = set()

@@ -22,9 +22,9 @@ class Key(NamedTuple):
         return Key("replica", self.namespace, self.name, index)
 
 
-def lane(key: Key) -> tuple[str, ...]:
-    """Sets take turns, so a large one does not delay a small one."""
-    return key[:3]
+def lane(key: Key) -> tuple[str, tuple[str, str]]:
+    """Namespaces take turns, and so do their sets: a large one does not delay a small one."""
+    return key.namespace, (key.kind, key.name)
 
 
 def own_key(kind: Literal["set", "podgang", "binding"], obj: Obj) -> Key:

@@ -42,7 +42,7 @@ class _Progress:
 class Kubelet:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._queue: WorkQueue[_Key] = WorkQueue(lane=lambda key: key[0])
+        self._queue: WorkQueue[_Key] = WorkQueue(lane=lambda key: (key[0], None))
         self._progress: dict[str, _Progress] = {}
         self._lost_nodes: set[str] = set()
         self._pods: Informer[Obj] = Informer(

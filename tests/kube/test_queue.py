@@ -6,7 +6,7 @@ from tests.support.asynchronous import asynchronous
 
 
 def by_first_letter():
-    return WorkQueue(lane=lambda key: key[0])
+    return WorkQueue(lane=lambda key: (key.isupper(), key[0]))
 
 
 async def drain(queue):
@@ -23,6 +23,16 @@ async def test_repeats_merge_and_lanes_take_turns():
     for key in ("a1", "a2", "a1", "a3", "b1", "c1", "b2"):
         queue.add(key)
     assert await drain(queue) == ["a1", "b1", "c1", "a2", "b2", "a3"]
+
+
+@asynchronous
+async def test_a_group_of_many_lanes_does_not_delay_another():
+    queue = by_first_letter()
+    for key in ("a1", "a2", "b1", "c1", "X1", "X2"):
+        queue.add(key)
+    assert queue.busy_lanes == 4
+    assert await drain(queue) == ["a1", "X1", "b1", "X2", "c1", "a2"]
+    assert queue.busy_lanes == 0
 
 
 @asynchronous
