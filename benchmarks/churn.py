@@ -36,7 +36,7 @@ def churn(command: str, seconds: float, period: float, sampled: Callable[[Obj], 
                     _live_and_die(cluster, f"churn{sets}", *next(backends))
                     subject.check()
                     elapsed = time.monotonic() - started
-                    sampled({"seconds": elapsed, "sets": sets, "mib": subject.resident_mib()})
+                    sampled({"seconds": elapsed, "sets": sets, "mib": subject.heap_mib()})
                     if elapsed >= seconds:
                         return
                     time.sleep(max(0, sets * period - elapsed))

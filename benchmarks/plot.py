@@ -35,7 +35,7 @@ def plot(files: Sequence[Obj], target: Path) -> None:
     for results in curves:
         samples, axes = results["churn"], panels["e"]
         axes.plot([s["seconds"] / 60 for s in samples], [s["mib"] for s in samples])
-        axes.set_title("Resident memory under churn, MiB", loc="left")
+        axes.set_title("Resident memory under churn, without files, MiB", loc="left")
         axes.set(xlabel="minutes", ylim=(0, 1.25 * max(s["mib"] for s in samples)))
     for axes in panels.values():
         axes.spines[["top", "right"]].set_visible(False)

@@ -74,6 +74,11 @@ class Subject:
         self._peak = max(self._peak, resident)
         return resident
 
+    def heap_mib(self) -> float:
+        """Without the pages of files, which the kernel may drop and so hide a leak."""
+        memory = self._process.memory_info()
+        return float(memory.rss - getattr(memory, "shared", 0)) / _MIB
+
     def peak_mib(self) -> float:
         """The kernel's high-water mark where there is one, else the largest sample."""
         self.resident_mib()
