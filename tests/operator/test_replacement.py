@@ -25,7 +25,8 @@ from tests.support.steps import (
 
 @pytest.fixture(scope="module")
 def operator(bare_sandbox):
-    config = {"failedPodSeconds": 1, "stuckPodSeconds": 1}
+    # Timestamps are cut to the second: with 1, any pod that is going could be taken for stuck.
+    config = {"failedPodSeconds": 1, "stuckPodSeconds": 8}
     with Operator(bare_sandbox.operator_kubeconfig, config=config) as impatient:
         yield impatient
 
