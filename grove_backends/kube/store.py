@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 Key = tuple[str, str]
 
-_UNSEEN_TOMBSTONES = 128
+_UNSEEN_TOMBSTONES = 1024
 
 
 class _Stamp(NamedTuple):

@@ -18,7 +18,6 @@ from grove_backends.kube.lease import Lease
 from grove_backends.operator import logs
 from grove_backends.operator.config import Config
 from grove_backends.operator.controller import Controller
-from grove_backends.operator.heap import trim_regularly
 from grove_backends.operator.metrics import Metrics
 from grove_backends.operator.probes import serving_probes
 
@@ -103,7 +102,7 @@ class Process:
                     await servers.enter_async_context(probes)
             await _race(self._stopping.wait(), self._require_crds())
             if not self._stopping.is_set():
-                await _race(self._controller.watch(), self._serve(), trim_regularly())
+                await _race(self._controller.watch(), self._serve())
         log.info("stopped")
 
     async def _serve(self) -> None:
