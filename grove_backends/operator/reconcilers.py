@@ -79,6 +79,8 @@ class Reconcilers:
         running = self._running(key.set)
         if key.kind == "replica" and running is None:
             self._queue.add(key.set)  # replicas follow the spec that its pass reads
+        elif key.kind == "replica":
+            self._sets[key.set].memory.doubted.add(key.replica)
         self._queue.add(key)
         if running:
             self._queue.advance(key)  # what runs does not wait for all that is yet to start
@@ -180,16 +182,17 @@ class Reconcilers:
                 return None
             objects, pods = cache.objects(key), dict(cache.pods.indexed(key).items())
             if not objects and index not in memory.summaries and tracked.just_read:
-                run.fresh.add((kinds.SET, key.name))
+                run.fresh.setdefault((kinds.SET, key.name), tracked.read_at)
             elsewhere = cache.pods_named_elsewhere(key)
             observed = Observed(owner, objects, pods, run.refusals, elsewhere, run.rehearsed)
             has_turn = memory.has_turn(owner, index)
             plan, summary = plan_replica(
                 memory.running, index, observed, self.world, time.time(), has_turn=has_turn
             )
-            if summary and summary != memory.summaries.get(index):
+            if summary and (index in memory.doubted or summary != memory.summaries.get(index)):
                 memory.summaries[index] = summary
                 self.gather(key.set)
+            memory.doubted.discard(index)
             return plan
 
         return await self._run(key, run, planner)
@@ -199,7 +202,8 @@ class Reconcilers:
             if not run.failed:  # news may be the cure, and this pass will not try again
                 self._queue.caught_up(key)
             if tracked := self._sets.get(key.set):
-                tracked.read_at = max(tracked.read_at, run.set_read_at)
+                read_at = run.fresh.get((kinds.SET, key.name), -math.inf)
+                tracked.read_at = max(tracked.read_at, read_at)
             return planner()
 
         plan = await run.run(plan_on_all_news, lambda: self._report_wait(key) <= 0)

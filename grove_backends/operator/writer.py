@@ -1,7 +1,6 @@
 """Carries out plans: one pass plans, writes, and plans again until nothing is left to do."""
 
 import logging
-import math
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import TypeVar
@@ -49,9 +48,8 @@ class Pass:
         self.unfinished = False
         # Status writes that were put off.
         self.pending = False
-        # What has come from the API server so lately that a create may rest on it.
-        self.fresh: set[tuple[Kind, str]] = set()
-        self.set_read_at = -math.inf
+        # What the API server has shown so lately that a create may rest on it, and when.
+        self.fresh: dict[tuple[Kind, str], float] = {}
         self._patched: dict[tuple[str, str, bool], Obj] = {}
 
     async def run(
@@ -94,21 +92,19 @@ class Pass:
         return all(await self._each(doubted, self._still_holds))
 
     async def _still_holds(self, witness: Witness) -> bool:
-        if witness.kind is kinds.GANG and await self._gang_is_unchanged(witness):
-            return True
-        live = await self._refresh(witness.kind, witness.name)
-        if witness.version is None:
-            return witness.name not in self._cache.pods.indexed(self._key)
-        return live is not None and live["metadata"]["resourceVersion"] == witness.version
-
-    async def _gang_is_unchanged(self, witness: Witness) -> bool:
-        """By its metadata alone: a PodGang can be as large as 1 MiB."""
-        gangs, namespace = self._cache.gangs().resource, self._key.namespace
-        live = await self._client.get(gangs, namespace, witness.name, metadata_only=True)
-        if live is None or live["metadata"]["resourceVersion"] != witness.version:
-            return False
-        self.fresh.add((witness.kind, witness.name))
-        return True
+        kind, name, version = witness
+        if version is None:
+            await self._refresh(kind, name)
+            return name not in self._cache.pods.indexed(self._key)
+        if informer := self._cache.informer(kind):
+            # Metadata is enough to tell, and a PodGang can be as large as 1 MiB.
+            asked_at, place = time.monotonic(), (self._namespace_of(kind), name)
+            live = await self._client.get(informer.resource, *place, metadata_only=True)
+            if live and live["metadata"]["resourceVersion"] == version:
+                self.fresh[kind, name] = asked_at
+                return True
+        await self._refresh(kind, name)
+        return False
 
     async def _send_all(self, writes: Sequence[Write]) -> bool:
         """Returns whether none of them found the cache behind."""
@@ -153,6 +149,7 @@ class Pass:
         if (informer := self._cache.informer(write.kind)) is None:
             raise ApiError(404, "NotFound", f"the cluster no longer serves {write.kind}")
         client, resource, body = self._client, informer.resource, write.body
+        asked_at = time.monotonic()
         reply: Obj | None
         if write.verb == "rehearse":
             await self._rehearse(write, resource)
@@ -178,7 +175,7 @@ class Pass:
                 informer.forget(write.namespace, write.name, body["uid"])
             else:
                 informer.record(reply)
-                self.fresh.add((write.kind, write.name))
+                self.fresh[write.kind, write.name] = asked_at
 
     async def _rehearse(self, write: Write, resource: Resource) -> None:
         try:
@@ -249,19 +246,20 @@ class Pass:
     async def _refresh(self, kind: Kind, name: str) -> Obj | None:
         if (informer := self._cache.informer(kind)) is None:
             return None
-        namespace = self._key.namespace if kind.namespaced else ""
+        namespace = self._namespace_of(kind)
         cached, asked_at = informer.get(namespace, name), time.monotonic()
         live = await self._client.get(informer.resource, namespace, name)
-        if kind is kinds.SET:
-            self.set_read_at = asked_at
         with self._cache.quiet(self._key):
             if live:
                 informer.record(live)
-                self.fresh.add((kind, name))
+                self.fresh[kind, name] = asked_at
             elif cached:
                 uid = cached["metadata"]["uid"] if isinstance(cached, dict) else cached.uid
                 informer.forget(namespace, name, uid)
         return live
+
+    def _namespace_of(self, kind: Kind) -> str:
+        return self._key.namespace if kind.namespaced else ""
 
 
 def _slot(write: Write) -> tuple[str, str, bool]:

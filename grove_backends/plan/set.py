@@ -36,6 +36,8 @@ class SetMemory:
     running: Accepted | None = None
     seen: object = None
     summaries: dict[int, Summary] = field(default_factory=dict)
+    # Replicas that have lost something, and have not been planned since.
+    doubted: set[int] = field(default_factory=set)
     turns: list[int] = field(default_factory=list)
     decision: Decision | None = None
     _decided_on: object = None
@@ -106,7 +108,7 @@ def plan_set(
     memory.seen = _request(owner)
     if running := memory.running:
         running.witnesses = [witness(kinds.REVISION, revision) for revision in revisions[-1:]]
-        memory.turns = next_turns(running, stored_turns(owner), memory.summaries)
+        memory.turns = next_turns(running, stored_turns(owner), memory.summaries, memory.doubted)
         if world.cluster.version(kinds.CLAIM):
             plan_set_claims(plan, running, owner, observed.of(kinds.CLAIM))
     plan_set_status(plan, owner, running, verdicts, memory.summaries, memory.turns)

@@ -1,6 +1,6 @@
 """Which replicas of a set may take serving pods down, for a rollout or a move."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 
 from grove_backends.api.types import Obj
 from grove_backends.plan.accepted import Accepted
@@ -15,8 +15,9 @@ def stored_turns(owner: Obj) -> list[int]:
 
 
 def next_turns(
-    accepted: Accepted, turns: Sequence[int], summaries: Mapping[int, Summary]
+    accepted: Accepted, turns: Sequence[int], summaries: Mapping[int, Summary], doubted: Set[int]
 ) -> list[int]:
+    """A `doubted` replica may have gone down since its summary was made."""
     turns = [index for index in turns if index < accepted.replicas]
     if len(summaries) < accepted.replicas:
         return turns
@@ -29,7 +30,8 @@ def next_turns(
     down = {*turns, *(index for index, summary in summaries.items() if not summary.available)}
     waiting = [i for i, summary in summaries.items() if summary.wants_turn and i not in turns]
     for index in sorted(waiting, key=lambda i: (summaries[i].scheduled, summaries[i].available, i)):
-        if len(turns) >= budget or (index not in down and len(down) >= budget):
+        maybe_down = down.union(i for i in doubted if i != index and i in summaries)
+        if len(turns) >= budget or (index not in down and len(maybe_down) >= budget):
             break
         turns.append(index)
         down.add(index)

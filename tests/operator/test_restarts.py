@@ -5,7 +5,8 @@ import json
 import pytest
 
 from grove_backends.api import labels
-from grove_backends.testing.cluster import condition
+from grove_backends.plan.turns import stored_turns
+from grove_backends.testing.cluster import condition, is_ready
 from tests.support.invariants import (
     CHILD_KINDS,
     label,
@@ -196,8 +197,7 @@ def test_invariant_9_p24_p27_work_is_in_proportion(
     wait_at_rest(cluster)
     touched = {target(request) for request in writes(proxy, cluster, rest)}
     assert {name for name in touched if not name.startswith("s-7")} <= {"s"}
-    # How often the set's sums are written depends on timing.
-    assert sum(not (r.watch or r.path.endswith("/s/status")) for r in proxy.requests[rest:]) < 20
+    assert sum(not request.watch for request in proxy.requests[rest:]) < 20
 
     rest = len(proxy.requests)
     cluster.delete("pcs", "s")
@@ -257,6 +257,32 @@ def test_a_lost_pod_is_replaced_ahead_of_sets_that_wait_to_start(cluster, proxy,
     cluster.wait_for_pods(13)
     made = [target(r) for r in writes(proxy, cluster, rest) if r.path.endswith("/pods")]
     assert "s-0-a-0" in made[:6]
+
+
+def test_new_replicas_share_a_reading_of_their_set(cluster, proxy, operator):
+    start(cluster, pcs(clique("a", 1), replicas=40), 40)
+    readings = [r for r in proxy.requests if r.method == "GET" and r.path.endswith("sets/s")]
+    assert 0 < len(readings) < 40
+
+
+def test_a_replica_that_fails_during_its_own_pass_uses_up_max_unavailable(cluster, watch, proxy):
+    manifest = pcs(clique("a"), replicas=3)
+    start(cluster, manifest, 3, watch)
+    cluster.steer("s-0-a-0", stop_after="never")
+    cluster.apply(with_image(manifest, "app:2"))
+    cluster.wait_for("Pod", "s-0-a-0", lambda pod: "deletionTimestamp" in pod["metadata"])
+    proxy.hold_replies(lambda request: request.path.endswith("/services"))
+    cluster.delete("Service", "s-2")
+    cluster.eventually(lambda: proxy.replies_held, "replica 2's pass to wait for its Service")
+    cluster.steer("s-2-a-0", "crash-loop")
+    cluster.wait_for("Pod", "s-2-a-0", lambda pod: not is_ready(pod))
+
+    cluster.steer("s-0-a-0", stop_after=0)
+
+    assert stored_turns(cluster.wait_for("pcs", "s", lambda s: 0 not in stored_turns(s))) == []
+    proxy.release_replies()
+    wait_for_update(cluster)
+    assert watch.deleted() == ["s-0-a-0", "s-2-a-0", "s-1-a-0"]
 
 
 def test_p25_p26_lost_events_and_failed_writes_are_made_good(cluster, watch, proxy, operator):

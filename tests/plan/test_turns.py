@@ -36,18 +36,25 @@ REASONS = {"old-crashing": Waiting("PodFailing", ""), "new-no-room": Waiting("No
         pytest.param("new-down old-crashing", 1, [0], [0], id="not-while-it-has-nodes"),
         pytest.param("old", 1, [3], [0], id="scaled-away"),
         pytest.param("old ?", 1, [], [], id="none-until-all-are-seen"),
+        pytest.param("old old!", 1, [], [], id="one-in-doubt-may-be-down"),
+        pytest.param("old! old", 1, [], [0], id="but-not-in-its-own-way"),
+        pytest.param("old! new-down", 1, [], [], id="and-may-be-up"),
+        pytest.param("old old old!", 2, [], [0], id="doubt-takes-one-share"),
+        pytest.param("old-down old!", 1, [], [0], id="doubt-spares-none-that-is-down"),
+        pytest.param("stepping old!", 1, [0], [0], id="doubt-ends-no-turn"),
     ],
 )
 def test_next_turns(states, budget, turns, expected):
     fields = ("available", "scheduled", "wants_turn", "busy")
+    doubted = {index for index, state in enumerate(states.split()) if state.endswith("!")}
     summaries = {
         index: SimpleNamespace(
             **dict(zip(fields, STATES[state], strict=True)), waiting=REASONS.get(state)
         )
-        for index, state in enumerate(states.split())
+        for index, state in enumerate(states.replace("!", "").split())
         if state != "?"
     }
     spec = SimpleNamespace(update_strategy=SimpleNamespace(max_unavailable=budget))
     accepted = SimpleNamespace(replicas=len(states.split()), rolling=True, spec=spec)
 
-    assert next_turns(accepted, turns, summaries) == expected
+    assert next_turns(accepted, turns, summaries, doubted) == expected

@@ -160,8 +160,9 @@ class FaultProxy:
     def release_watches(self):
         self._call(self._events_flow.set)
 
-    def hold_replies(self):
+    def hold_replies(self, when=lambda request: True):
         """Let requests take effect, but keep their replies back until `release_replies`."""
+        self._holds_reply = when
         self._call(self._replies_flow.clear)
 
     def release_replies(self):
@@ -271,8 +272,9 @@ class FaultProxy:
                             self._on_stop()
                         self.stopped = True
                         return None
-            self.replies_held += not self._replies_flow.is_set()
-            await self._replies_flow.wait()
+            if not self._replies_flow.is_set() and self._holds_reply(request):
+                self.replies_held += 1
+                await self._replies_flow.wait()
         except aiohttp.ClientError:
             return None
         finally:
