@@ -5,6 +5,7 @@ Generated models cost several times more CPU than the request itself, so none is
 
 import asyncio
 import builtins
+import itertools
 import os
 import random
 import time
@@ -34,6 +35,10 @@ _LONGEST_WAIT = 10.0
 # Less than the time between a lease's renew deadline and its expiry: a write that passed
 # `may_write` cannot sit in a handshake until another leader has taken over.
 _CONNECT_SECONDS = 4.0
+_TO_CONNECT = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS)
+# aiohttp uses its idle connections in turn, so none would ever time out: the pool, and each
+# connection's buffers, would stay as large as the worst burst left them.
+_REQUESTS_TO_RETIRE_A_CONNECTION = 100
 _NO_ANSWER = (aiohttp.ClientError, OSError)
 
 
@@ -64,10 +69,10 @@ class Client:
         self.on_request: Callable[[str, str, int, float], None] = lambda *_: None
         self._credentials = credentials
         self._limiter = Limiter(max_in_flight)
+        self._requests = itertools.count(1)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=credentials.tls, keepalive_timeout=60),
             cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
             skip_auto_headers=["Accept-Encoding"],
             proxy=credentials.proxy,
         )
@@ -314,21 +319,14 @@ class Client:
         url = self._url(res.path(namespace), params)
         headers = await self._headers(_METADATA.format("") if metadata_only else _JSON)
         started = time.monotonic()
-        deadline = asyncio.get_running_loop().time() + seconds * 1.25 + 1
+        term = aiohttp.ClientTimeout(total=seconds * 1.25 + 1, sock_connect=_CONNECT_SECONDS)
         try:
-            async with asyncio.timeout_at(deadline):
-                reply = await self._open("GET", url, headers)
-            async with reply:
+            async with self._open("GET", url, headers, timeout=term) as reply:
                 self.on_request("watch", res.plural, reply.status, time.monotonic() - started)
                 if reply.status >= 300:
-                    async with asyncio.timeout_at(deadline):
-                        raise self._refusal(reply, await reply.read(), headers, started)
+                    raise self._refusal(reply, await reply.read(), headers, started)
                 partial = b""
-                while True:
-                    async with asyncio.timeout_at(deadline):
-                        chunk = await reply.content.readany()
-                    if not chunk:
-                        return
+                while chunk := await reply.content.readany():
                     *lines, partial = (partial + chunk).split(b"\n")
                     if lines:
                         yield [self._decode(line) for line in lines]
@@ -345,6 +343,8 @@ class Client:
         headers = {"Accept": accept, "User-Agent": "grove-backends"}
         if self._credentials.authorization:
             headers["Authorization"] = self._credentials.authorization
+        if next(self._requests) % _REQUESTS_TO_RETIRE_A_CONNECTION == 0:
+            headers["Connection"] = "close"
         return headers
 
     def _open(
@@ -354,12 +354,14 @@ class Client:
         headers: dict[str, str],
         data: bytes | None = None,
         fenced: bool = False,
+        timeout: aiohttp.ClientTimeout = _TO_CONNECT,
     ) -> "aiohttp.client._RequestContextManager":
         return self._session.request(
             method,
             url,
             headers=headers,
             data=data,
+            timeout=timeout,
             allow_redirects=False,
             server_hostname=self._credentials.tls_name,
             middlewares=(self._fence,) if fenced else (),

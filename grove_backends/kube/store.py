@@ -5,6 +5,7 @@ to our own requests. Resource versions put them in order.
 """
 
 import logging
+import time
 from collections import deque
 from collections.abc import (
     Callable,
@@ -25,6 +26,8 @@ T = TypeVar("T")
 Key = tuple[str, str]
 
 _UNSEEN_TOMBSTONES = 1024
+# Longer than a request may take, or a silent watch go unnoticed.
+_UNSEEN_SECONDS = 90.0
 
 
 class _Stamp(NamedTuple):
@@ -47,7 +50,7 @@ class Store(Generic[T]):
         self._buckets: dict[Hashable, dict[str, T]] = {}
         # Objects that we know to be gone, until the watch says so too.
         self._tombstones: dict[Key, _Stamp] = {}
-        self._unseen: deque[Key] = deque()
+        self._unseen: deque[tuple[float, Key, _Stamp]] = deque()
 
     def indexed(self, key: Hashable) -> Mapping[str, T]:
         return _Bucket(self._buckets, key)
@@ -134,13 +137,14 @@ class Store(Generic[T]):
             self._drop(key)
 
     def _bury_briefly(self, key: Key, stamp: _Stamp) -> None:
-        """For a tombstone that no event is sure to clear: the oldest of them make room."""
+        """For a tombstone that no event is sure to clear: the old ones make room."""
+        now, unseen = time.monotonic(), self._unseen
         self._tombstones[key] = stamp
-        self._unseen.append(key)
-        if len(self._unseen) > _UNSEEN_TOMBSTONES:
-            oldest = self._unseen.popleft()
-            if (gone := self._tombstones.get(oldest)) and not (gone.uid and gone.version):
-                del self._tombstones[oldest]
+        unseen.append((now + _UNSEEN_SECONDS, key, stamp))
+        while len(unseen) > _UNSEEN_TOMBSTONES or unseen[0][0] < now:
+            _, place, old = unseen.popleft()
+            if self._tombstones.get(place) is old:
+                del self._tombstones[place]
 
     def _drop(self, key: Key) -> None:
         del self._stamps[key]

@@ -15,7 +15,7 @@ from grove_backends.api.names import digest
 from grove_backends.backends.registry import Registry
 from grove_backends.kube.client import ApiError, Client
 from grove_backends.kube.lease import Lease
-from grove_backends.operator import logs
+from grove_backends.operator import heap, logs
 from grove_backends.operator.config import Config
 from grove_backends.operator.controller import Controller
 from grove_backends.operator.metrics import Metrics
@@ -80,6 +80,7 @@ class Process:
     async def run(self, *, leader_elect: bool, http_port: int) -> None:
         """Returns after SIGTERM or SIGINT; raises CannotRun for any other end."""
         gc.set_threshold(*_GC_THRESHOLDS)
+        heap.map_large_blocks_apart()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
         if leader_elect:
@@ -102,7 +103,7 @@ class Process:
                     await servers.enter_async_context(probes)
             await _race(self._stopping.wait(), self._require_crds())
             if not self._stopping.is_set():
-                await _race(self._controller.watch(), self._serve())
+                await _race(self._controller.watch(), self._serve(), heap.give_back_free_pages())
         log.info("stopped")
 
     async def _serve(self) -> None:

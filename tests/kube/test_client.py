@@ -147,6 +147,17 @@ async def test_throttling_waits_as_told_and_lowers_concurrency(proxy, namespace)
 
 
 @asynchronous
+async def test_the_connections_of_a_burst_are_given_up_again(proxy, namespace, monkeypatch):
+    monkeypatch.setattr(client_module, "_REQUESTS_TO_RETIRE_A_CONNECTION", 10)
+    async with await Client.connect(proxy.kubeconfig) as client:
+        await asyncio.gather(*(client.get(MAPS, namespace, "a") for _ in range(8)))
+        assert proxy.open_connections == 8
+        for _ in range(75):
+            await client.get(MAPS, namespace, "a")
+        await until(lambda: proxy.open_connections == 1)
+
+
+@asynchronous
 async def test_a_queued_write_is_fenced_when_its_turn_comes(proxy, namespace, config_map):
     async with await Client.connect(proxy.kubeconfig, max_in_flight=1) as client:
         proxy.hold_replies()

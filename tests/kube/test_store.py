@@ -2,6 +2,7 @@
 
 import random
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 
@@ -69,6 +70,20 @@ def test_memory_is_flat_under_churn(watch_first):
     finally:
         tracemalloc.stop()
     assert after - before < 100_000
+
+
+@pytest.mark.parametrize(("seconds", "remembered"), [(60, True), (120, False)])
+def test_a_deletion_that_no_event_confirms_is_remembered_for_a_while(
+    monkeypatch, seconds, remembered
+):
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr("grove_backends.kube.store.time", clock)
+    store = Store(version_of, None, None)
+    store.forget(("", "a"), "1")
+    clock.monotonic = lambda: seconds
+    store.forget(("", "b"), "2")
+    store.put(obj("a", 1, 1))
+    assert store.values == ({} if remembered else {("", "a"): 1})
 
 
 def test_an_object_that_left_the_selection_stays_out_until_it_returns():

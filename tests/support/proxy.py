@@ -176,6 +176,10 @@ class FaultProxy:
     def open_watches(self):
         return len(self._watches)
 
+    @property
+    def open_connections(self):
+        return len(self._runner.server.connections)
+
     def _call(self, function):
         async def call():
             function()

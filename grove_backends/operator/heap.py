@@ -1,0 +1,26 @@
+"""Keeps the process's resident size close to what it uses. Does nothing without glibc."""
+
+import asyncio
+import ctypes
+import platform
+
+_M_MMAP_THRESHOLD = -3
+# The event loop gives each TLS connection a buffer of this size, and fills little of it.
+_READ_BUFFER_BYTES = 256 << 10
+_TRIM_EVERY_SECONDS = 30.0
+
+_glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def map_large_blocks_apart() -> None:
+    """On the heap, each new buffer would lie elsewhere, until all their pages were resident."""
+    if _glibc:
+        _glibc.mallopt(_M_MMAP_THRESHOLD, _READ_BUFFER_BYTES)
+
+
+async def give_back_free_pages() -> None:
+    """Until cancelled. By itself, malloc gives back only the heap's end."""
+    while True:
+        await asyncio.sleep(_TRIM_EVERY_SECONDS)
+        if _glibc:
+            _glibc.malloc_trim(0)
