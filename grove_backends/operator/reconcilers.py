@@ -87,14 +87,17 @@ class Reconcilers:
 
     def gather(self, key: Key) -> None:
         patience = self._patience(key)
-        self._queue.gather(key, lull=0.02 + patience / 5, at_most=patience)
+        # A set's news may be the end of a turn. A replica's unbroken news is of pods that start.
+        at_most = patience if key.kind == "set" else 3 * patience
+        self._queue.gather(key, lull=0.02 + patience / 5, at_most=at_most)
 
     def _patience(self, key: Key) -> float:
-        """A pass costs in proportion to what it covers, so a larger one waits for more news."""
-        if key.kind != "set":
-            return min(0.02 + len(self._cache.pods.indexed(key)) / 2000, _LONGEST_PATIENCE)
-        running = self._running(key)
-        return min(0.05 + (running.replicas if running else 0) / 500, _LONGEST_PATIENCE)
+        """Passes that are large, or many, cost more, and so wait for more news."""
+        running = self._running(key.set)
+        replicas = running.replicas if running else 0
+        if key.kind == "set":
+            return min(0.05 + replicas / 500, _LONGEST_PATIENCE)
+        return min(0.02 + (replicas + len(self._cache.pods.indexed(key))) / 2000, _LONGEST_PATIENCE)
 
     def _running(self, key: Key) -> Accepted | None:
         tracked = self._sets.get(key)
@@ -272,4 +275,4 @@ class Reconcilers:
 
 def _report_delay(rivals: int) -> float:
     """The more that starts at once, the longer its passing states last."""
-    return min(1 + rivals / 40, 60.0)
+    return min(1 + rivals / 40, 120.0)

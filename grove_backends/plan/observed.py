@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
-from sys import intern
+from functools import lru_cache
 from typing import NamedTuple
 
 from grove_backends.api import labels
@@ -67,6 +67,12 @@ class Pod:
         return self.phase == "Failed" and not self.node
 
 
+@lru_cache(maxsize=1024)
+def _shared(text: str) -> str:
+    """One copy for many pods. `sys.intern` would grow its table with names that come and go."""
+    return text
+
+
 def parse_pod(obj: Obj) -> Pod:
     meta, spec, status = obj["metadata"], obj["spec"], obj.get("status") or {}
     tags, notes = labels_of(obj), annotations_of(obj)
@@ -81,26 +87,26 @@ def parse_pod(obj: Obj) -> Pod:
     scheduled = conditions.get("PodScheduled", {})
     created_at = seconds(meta.get("creationTimestamp"))
     return Pod(
-        namespace=intern(meta["namespace"]),
+        namespace=_shared(meta["namespace"]),
         name=meta["name"],
         uid=meta["uid"],
         version=meta["resourceVersion"],
-        owner=intern(
+        owner=_shared(
             next((r["uid"] for r in meta.get("ownerReferences") or () if r.get("controller")), "")
         ),
-        set_name=intern(tags.get(labels.PART_OF, "")),
+        set_name=_shared(tags.get(labels.PART_OF, "")),
         replica=number(tags.get(labels.REPLICA_INDEX)),
-        gang=intern(tags.get(labels.PODGANG, "")),
-        clique=intern(tags.get(labels.CLIQUE, "")),
+        gang=_shared(tags.get(labels.PODGANG, "")),
+        clique=_shared(tags.get(labels.CLIQUE, "")),
         epoch=number(tags.get(labels.EPOCH)),
         cohort=number(tags.get(labels.COHORT)),
-        backend=intern(tags.get(labels.BACKEND, "")),
-        template_hash=intern(tags.get(labels.TEMPLATE_HASH, "")),
-        pinned_to=intern(notes.get(labels.PINNED_TO, "")),
+        backend=_shared(tags.get(labels.BACKEND, "")),
+        template_hash=_shared(tags.get(labels.TEMPLATE_HASH, "")),
+        pinned_to=_shared(notes.get(labels.PINNED_TO, "")),
         created_at=created_at,
         deleted_at=seconds(deleted) if deleted else None,
-        phase=intern(phase),
-        node=intern(node),
+        phase=_shared(phase),
+        node=_shared(node),
         ready=ready,
         fine=ready or phase == "Succeeded",
         bad=not ready and phase != "Succeeded" and _is_bad(status),
@@ -152,7 +158,7 @@ def _trouble(
         if gates := spec.get("schedulingGates"):
             return "Gated", ", ".join(gate["name"] for gate in gates)
         message = scheduled.get("message")
-        return ("Unschedulable", intern(message)) if message else None
+        return ("Unschedulable", _shared(message)) if message else None
     for container in containers:
         waiting = (container.get("state") or {}).get("waiting") or {}
         if (reason := waiting.get("reason")) in _IMAGE_FAULTS | _START_FAULTS:

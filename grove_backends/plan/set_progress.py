@@ -9,6 +9,8 @@ from grove_backends.plan.conditions import clip
 from grove_backends.plan.observed import Waiting
 from grove_backends.plan.summary import Summary
 
+GENERATION_HASH = "currentGenerationHash"
+
 
 def switch_status(
     accepted: Accepted, seen: Sequence[Summary], stored: Obj, waiting: Waiting | None
@@ -51,7 +53,7 @@ def update_progress(
 ) -> Obj:
     progress: Obj = dict(stored.get("updateProgress", {}))
     entries = {e["replicaIndex"]: e for e in progress.pop("currentlyUpdating", ())}
-    new_hash = stored.get("currentGenerationHash", accepted.generation_hash)
+    new_hash = stored.get(GENERATION_HASH, accepted.generation_hash)
     if new_hash != accepted.generation_hash or (turns and not (progress and entries)):
         still_open = (
             progress and "updateEndedAt" not in progress and new_hash == accepted.generation_hash

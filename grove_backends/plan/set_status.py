@@ -13,7 +13,7 @@ from grove_backends.plan.gang_status import ENFORCED, TRANSLATED, Verdict
 from grove_backends.plan.meta import status_of
 from grove_backends.plan.observed import Observed, Waiting
 from grove_backends.plan.set_events import set_events
-from grove_backends.plan.set_progress import switch_status, update_progress
+from grove_backends.plan.set_progress import GENERATION_HASH, switch_status, update_progress
 from grove_backends.plan.summary import Summary
 from grove_backends.plan.turns import stored_turns
 from grove_backends.plan.waiting import as_status, foremost
@@ -24,7 +24,6 @@ _GANGS_LISTED = 100
 _ERRORS_LISTED = 5
 _SUMMED = ("waiting", "switch", "lastErrors", "podGangStatuses", "backend")
 _NONE = {"replicas": 0, "availableReplicas": 0, "updatedReplicas": 0}
-_HASH = "currentGenerationHash"
 
 
 def keep_baseline(plan: Plan, observed: Observed, running: Accepted, wanted: Accepted) -> bool:
@@ -34,9 +33,11 @@ def keep_baseline(plan: Plan, observed: Observed, running: Accepted, wanted: Acc
     """
     owner, stored = observed.owner, status_of(observed.owner)
     refused = (kinds.SET.kind, running.name) in observed.refusals
-    if refused or _HASH in stored or wanted.generation_hash == running.generation_hash:
+    if refused or GENERATION_HASH in stored or wanted.generation_hash == running.generation_hash:
         return True
-    plan.status(kinds.SET, owner, {**_NONE, **stored, _HASH: running.generation_hash}, urgent=True)
+    plan.status(
+        kinds.SET, owner, {**_NONE, **stored, GENERATION_HASH: running.generation_hash}, urgent=True
+    )
     return False
 
 
@@ -68,9 +69,9 @@ def plan_set_status(
             verdicts = _verdicts(seen, verdicts)
         elif find(owner, "Accepted").get("reason") == "LimitExceeded" and verdicts["Accepted"][0]:
             del verdicts["Accepted"]
-        if not complete and stored.get(_HASH) != accepted.generation_hash:
+        if not complete and stored.get(GENERATION_HASH) != accepted.generation_hash:
             status["updatedReplicas"] = 0
-        status[_HASH] = accepted.generation_hash
+        status[GENERATION_HASH] = accepted.generation_hash
         progress = update_progress(
             accepted, stored, summaries if complete else None, turns, plan.now
         )
