@@ -26,7 +26,7 @@ T = TypeVar("T")
 Key = tuple[str, str]
 
 _UNSEEN_TOMBSTONES = 1024
-# Longer than a request may take, or a silent watch go unnoticed.
+# A watch that lags by more shows a deleted object again, until it reaches the deletion.
 _UNSEEN_SECONDS = 90.0
 
 

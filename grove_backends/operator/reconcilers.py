@@ -86,18 +86,21 @@ class Reconcilers:
             self._queue.advance(key)  # what runs does not wait for all that is yet to start
 
     def gather(self, key: Key) -> None:
-        patience = self._patience(key)
-        # A set's news may be the end of a turn. A replica's unbroken news is of pods that start.
-        at_most = patience if key.kind == "set" else 3 * patience
+        patience = at_most = self._patience(key)
+        tracked = self._sets.get(key.set)
+        summary = tracked.memory.summaries.get(key.replica) if tracked else None
+        if tracked and summary and not (summary.wants_turn or summary.busy):
+            # No rollout waits for this news, and a large set has much of it while its pods start.
+            patience = min(patience + len(tracked.memory.summaries) / 2000, _LONGEST_PATIENCE)
+            at_most = 3 * patience
         self._queue.gather(key, lull=0.02 + patience / 5, at_most=at_most)
 
     def _patience(self, key: Key) -> float:
-        """Passes that are large, or many, cost more, and so wait for more news."""
-        running = self._running(key.set)
-        replicas = running.replicas if running else 0
-        if key.kind == "set":
-            return min(0.05 + replicas / 500, _LONGEST_PATIENCE)
-        return min(0.02 + (replicas + len(self._cache.pods.indexed(key))) / 2000, _LONGEST_PATIENCE)
+        """A pass costs in proportion to what it covers, so a larger one waits for more news."""
+        if key.kind != "set":
+            return min(0.02 + len(self._cache.pods.indexed(key)) / 2000, _LONGEST_PATIENCE)
+        running = self._running(key)
+        return min(0.05 + (running.replicas if running else 0) / 500, _LONGEST_PATIENCE)
 
     def _running(self, key: Key) -> Accepted | None:
         tracked = self._sets.get(key)
@@ -192,10 +195,8 @@ class Reconcilers:
             plan, summary = plan_replica(
                 memory.running, index, observed, self.world, time.time(), has_turn=has_turn
             )
-            if summary and (index in memory.doubted or summary != memory.summaries.get(index)):
-                memory.summaries[index] = summary
+            if memory.note(index, summary):
                 self.gather(key.set)
-            memory.doubted.discard(index)
             return plan
 
         return await self._run(key, run, planner)

@@ -249,13 +249,12 @@ class Pass:
         namespace = self._namespace_of(kind)
         cached, asked_at = informer.get(namespace, name), time.monotonic()
         live = await self._client.get(informer.resource, namespace, name)
-        with self._cache.quiet(self._key):
-            if live:
-                informer.record(live)
-                self.fresh[kind, name] = asked_at
-            elif cached:
-                uid = cached["metadata"]["uid"] if isinstance(cached, dict) else cached.uid
-                informer.forget(namespace, name, uid)
+        if live:
+            informer.record(live)
+            self.fresh[kind, name] = asked_at
+        elif cached:
+            uid = cached["metadata"]["uid"] if isinstance(cached, dict) else cached.uid
+            informer.forget(namespace, name, uid)
         return live
 
     def _namespace_of(self, kind: Kind) -> str:

@@ -36,9 +36,10 @@ class SetMemory:
     running: Accepted | None = None
     seen: object = None
     summaries: dict[int, Summary] = field(default_factory=dict)
-    # Replicas that have lost something, and have not been planned since.
+    # Replicas that may have gone down since they were last planned.
     doubted: set[int] = field(default_factory=set)
     turns: list[int] = field(default_factory=list)
+    turn_withheld: bool = False
     decision: Decision | None = None
     _decided_on: object = None
 
@@ -48,6 +49,15 @@ class SetMemory:
     def has_turn(self, owner: Obj, index: int) -> bool:
         """A turn begins once it is stored, and ends as soon as its end is planned."""
         return index in self.turns and index in stored_turns(owner)
+
+    def note(self, index: int, summary: Summary | None) -> bool:
+        """A replica has been planned. Returns whether the set needs a pass for that."""
+        was_in_the_way = self.turn_withheld and index in self.doubted
+        self.doubted.discard(index)
+        if summary is None or summary == self.summaries.get(index):
+            return was_in_the_way
+        self.summaries[index] = summary
+        return True
 
     def decide(
         self, owner: Obj, previous: Accepted | None, world: World, references: References
@@ -109,6 +119,10 @@ def plan_set(
     if running := memory.running:
         running.witnesses = [witness(kinds.REVISION, revision) for revision in revisions[-1:]]
         memory.turns = next_turns(running, stored_turns(owner), memory.summaries, memory.doubted)
+        memory.turn_withheld = any(
+            summary.wants_turn and index not in memory.turns
+            for index, summary in memory.summaries.items()
+        )
         if world.cluster.version(kinds.CLAIM):
             plan_set_claims(plan, running, owner, observed.of(kinds.CLAIM))
     plan_set_status(plan, owner, running, verdicts, memory.summaries, memory.turns)

@@ -1,5 +1,6 @@
 """Each case has a process of its own: malloc's settings cannot be taken back."""
 
+import mmap
 import platform
 import subprocess
 import sys
@@ -34,6 +35,7 @@ print(before - resident())
     assert mib_given_back(program) > 12
 
 
+@pytest.mark.skipif(mmap.PAGESIZE > 4096, reason="these holes would hold too few whole pages")
 def test_holes_in_the_heap_are_given_back():
     program = """
 blocks = [bytearray(64 << 10) for _ in range(512)]

@@ -259,13 +259,23 @@ def test_a_lost_pod_is_replaced_ahead_of_sets_that_wait_to_start(cluster, proxy,
     assert "s-0-a-0" in made[:6]
 
 
-def test_new_replicas_share_a_reading_of_their_set(cluster, proxy, operator):
-    start(cluster, pcs(clique("a", 1), replicas=40), 40)
-    readings = [r for r in proxy.requests if r.method == "GET" and r.path.endswith("sets/s")]
-    assert 0 < len(readings) < 40
+def test_new_replicas_share_a_reading_of_their_set_for_a_second(cluster, proxy, start_operator):
+    start_operator(proxy.kubeconfig, config={"workers": 1}, namespaces=[cluster.namespace])
+    proxy.inject(
+        Fault.THROTTLE, when=lambda r: b'"name":"s-5-a-0"' in r.body and r.path.endswith("/pods")
+    )
+    start(cluster, pcs(clique("a", 1), replicas=20), 20)
+    asked = [
+        target(r)
+        for r in proxy.requests
+        if f"/{cluster.namespace}/" in r.path and (r.write or r.path.endswith("sets/s"))
+    ]
+    assert asked.count("s") < 20
+    assert "s" in asked[asked.index("s-5-a-0") : asked.index("s-6-a")]
 
 
-def test_a_replica_that_fails_during_its_own_pass_uses_up_max_unavailable(cluster, watch, proxy):
+@pytest.mark.parametrize("fails", [True, False])
+def test_a_replica_with_unplanned_news_uses_up_max_unavailable(cluster, watch, proxy, fails):
     manifest = pcs(clique("a"), replicas=3)
     start(cluster, manifest, 3, watch)
     cluster.steer("s-0-a-0", stop_after="never")
@@ -274,15 +284,16 @@ def test_a_replica_that_fails_during_its_own_pass_uses_up_max_unavailable(cluste
     proxy.hold_replies(lambda request: request.path.endswith("/services"))
     cluster.delete("Service", "s-2")
     cluster.eventually(lambda: proxy.replies_held, "replica 2's pass to wait for its Service")
-    cluster.steer("s-2-a-0", "crash-loop")
-    cluster.wait_for("Pod", "s-2-a-0", lambda pod: not is_ready(pod))
+    if fails:
+        cluster.steer("s-2-a-0", "crash-loop")
+        cluster.wait_for("Pod", "s-2-a-0", lambda pod: not is_ready(pod))
 
     cluster.steer("s-0-a-0", stop_after=0)
 
     assert stored_turns(cluster.wait_for("pcs", "s", lambda s: 0 not in stored_turns(s))) == []
     proxy.release_replies()
     wait_for_update(cluster)
-    assert watch.deleted() == ["s-0-a-0", "s-2-a-0", "s-1-a-0"]
+    assert watch.deleted()[1:] == sorted(["s-1-a-0", "s-2-a-0"], reverse=fails)
 
 
 def test_p25_p26_lost_events_and_failed_writes_are_made_good(cluster, watch, proxy, operator):

@@ -170,8 +170,7 @@ class Model:
         plan, summary = plan_replica(
             memory.running, index, observed, self.world, self.now, has_turn=turn
         )
-        if summary:
-            memory.summaries[index] = summary
+        memory.note(index, summary)
         return plan.writes
 
     def keys(self):
