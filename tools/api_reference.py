@@ -11,7 +11,7 @@ _INTRODUCTION = """\
 You write a [PodCliqueSet](#podcliqueset) and, for topology, a
 [ClusterTopologyBinding](#clustertopologybinding). The operator creates the other kinds.
 `kubectl explain pcs.spec.template` shows the same text, and [validation](validation.md) lists the
-rules that span several fields.
+rules that span several fields. Both [versions](compatibility.md#api-versions) have the same fields.
 """
 
 
@@ -24,9 +24,11 @@ def api_reference() -> str:
         version, kind = spec["versions"][0], spec["names"]["kind"]
         schema = version["schema"]["openAPIV3Schema"]
         scale = ", has `/scale`" if "scale" in version["subresources"] else ""
+        served = " and ".join(f"`{spec['group']}/{v['name']}`" for v in spec["versions"])
+        short = " or ".join(f"`{name}`" for name in spec["names"]["shortNames"])
         lines += [
             f"## {kind}\n",
-            f"`{spec['group']}/{version['name']}`, short name `{spec['names']['shortNames'][0]}`, "
+            f"{served}, short name {short}, "
             f"{'namespaced' if spec['scope'] == 'Namespaced' else 'cluster-scoped'}{scale}.\n",
             f"{schema['description']}\n",
         ]

@@ -40,6 +40,7 @@ from grove_backends.api.rules.topology import (
     uses_topology,
 )
 from grove_backends.api.types import Obj
+from grove_backends.api.versions import BETA, GROUP
 
 __all__ = [
     "Review",
@@ -78,6 +79,9 @@ def review(manifest: Obj, previous: Obj | None = None) -> Review:
     spec = _resolve(written, old)
     name = _text(manifest, "name")
     warnings = [*scaling.warn(written), *startup.warn(spec), *pods.warn(name, spec)]
+    # Only for a new set: kubectl edits any set as v1beta1, whichever version it was written in.
+    if old is None and manifest.get("apiVersion") == f"{GROUP}/{BETA}":
+        warnings += scaling.warn_of_beta_defaults(written)
 
     found = _first(_check_set(manifest, written, spec))
     if previous and old:

@@ -8,6 +8,7 @@ from grove_backends.api.podcliqueset import PodCliqueSet
 from grove_backends.api.podgang import PodGang
 from grove_backends.api.scalinggroup import PodCliqueScalingGroup
 from grove_backends.api.types import Obj
+from grove_backends.api.versions import GANG_VERSIONS, GROUP, VERSIONS
 
 _PRESERVE = "x-kubernetes-preserve-unknown-fields"
 
@@ -39,7 +40,7 @@ def _set_crd() -> Obj:
         _column("Accepted", _condition("Accepted")),
         _column("Waiting", ".status.waiting.reason"),
     ]
-    return _crd(PodCliqueSet, "pcs", schema, columns, selector=".status.hpaPodSelector")
+    return _crd(PodCliqueSet, ["pcs"], schema, columns, selector=".status.hpaPodSelector")
 
 
 def _clique_crd() -> Obj:
@@ -54,7 +55,7 @@ def _clique_crd() -> Obj:
         _column("Gated", ".status.scheduleGatedReplicas", "integer", wide=True),
         _column("MinBreached", _condition("MinAvailableBreached"), wide=True),
     ]
-    return _crd(PodClique, "pclq", schema, columns, selector=".status.hpaPodSelector")
+    return _crd(PodClique, ["pclq"], schema, columns, selector=".status.hpaPodSelector")
 
 
 def _group_crd() -> Obj:
@@ -70,7 +71,7 @@ def _group_crd() -> Obj:
         _column("PCLQs-Total", ".status.updateProgress.totalPodCliquesCount", "integer"),
         _column("MinBreached", _condition("MinAvailableBreached"), wide=True),
     ]
-    return _crd(PodCliqueScalingGroup, "pcsg", schema, columns, selector=".status.selector")
+    return _crd(PodCliqueScalingGroup, ["pcsg"], schema, columns, selector=".status.selector")
 
 
 def _gang_crd() -> Obj:
@@ -81,22 +82,24 @@ def _gang_crd() -> Obj:
         _column("Epoch", ".spec.epoch.number", "integer", wide=True),
         _column("Waiting", ".status.waiting.reason"),
     ]
-    return _crd(PodGang, "pg", _schema(PodGang), columns, group="scheduler.grove.io")
+    schema, group = _schema(PodGang), f"scheduler.{GROUP}"
+    return _crd(PodGang, ["pg"], schema, columns, group=group, versions=GANG_VERSIONS)
 
 
 def _binding_crd() -> Obj:
     columns = [_column("Domains", ".spec.levels[*].domain")]
     schema = _schema(ClusterTopologyBinding)
-    return _crd(ClusterTopologyBinding, "ct", schema, columns, scope="Cluster")
+    return _crd(ClusterTopologyBinding, ["ct", "ctb"], schema, columns, scope="Cluster")
 
 
 def _crd(
     model: type[Resource],
-    short_name: str,
+    short_names: list[str],
     schema: Obj,
     columns: list[Obj],
     *,
-    group: str = "grove.io",
+    group: str = GROUP,
+    versions: tuple[str, ...] = VERSIONS,
     scope: str = "Namespaced",
     selector: str | None = None,
 ) -> Obj:
@@ -122,17 +125,20 @@ def _crd(
                 "listKind": f"{kind}List",
                 "plural": plural,
                 "singular": kind.lower(),
-                "shortNames": [short_name],
+                "shortNames": short_names,
             },
+            # Stated, so that an apply over Grove's CRD cannot leave its dead webhook in charge.
+            "conversion": {"strategy": "None"},
             "versions": [
                 {
-                    "name": "v1alpha1",
+                    "name": version,
                     "served": True,
-                    "storage": True,
+                    "storage": version == versions[0],
                     "subresources": subresources,
                     "additionalPrinterColumns": [*columns, age],
                     "schema": {"openAPIV3Schema": schema},
                 }
+                for version in versions
             ],
         },
     }

@@ -25,6 +25,11 @@ _RETIRED = {
     "schedulingPolicyConfig": "use topologyConstraint instead",
     "schedulerTopologyReferences": "it is now schedulerTopologyBindings",
 }
+# Grove's proposal to split minAvailable, and what takes each field's place here.
+_PROPOSED = {
+    "init": "use minAvailable instead",
+    "termination": "use minAvailable and spec.template.terminationDelay instead",
+}
 
 
 def parse(model: type[M], data: object, path: str = "") -> tuple[M | None, list[Problem]]:
@@ -60,6 +65,8 @@ def wrong_type(field: str, expected: str, value: object) -> Problem:
 
 def unknown_field(parent: str, name: str, known: list[str]) -> Problem:
     remedy = suggest(name, known) if nearest(name, known) else "remove it, or check its indentation"
+    if "minAvailable" in known:
+        remedy = _PROPOSED.get(name, remedy)
     return Problem(join_path(parent, name), "unknown field", _RETIRED.get(name, remedy))
 
 

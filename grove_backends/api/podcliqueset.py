@@ -219,6 +219,11 @@ class Switch(Model):
     message: str | None = Field(None, description="What the switch is doing or waiting for.")
 
 
+class Scaling(Model):
+    scale_out_replica_indices: list[int] = Field([], description="Replicas being added.")
+    scale_in_replica_indices: list[int] = Field([], description="Replicas being removed.")
+
+
 class SetStatus(ScalableStatus):
     observed_generation: int | None = Field(
         -1,
@@ -237,6 +242,9 @@ class SetStatus(ScalableStatus):
         None, description="The hash of the accepted template."
     )
     update_progress: SetUpdate | None = Field(None, description="The latest update.")
+    scaling_progress: Scaling | None = Field(
+        None, description="A change of scale that Grove's operator had begun. Never written here."
+    )
     pod_gang_statuses: list[GangSummary] = Field([], description="The state of the set's gangs.")
     backend: str | None = Field(None, description="The backends that run its gangs, comma-joined.")
     switch: Switch | None = Field(None, description="The latest move to another backend.")

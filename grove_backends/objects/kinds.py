@@ -1,16 +1,17 @@
 """The table of kinds. A scheduler's kinds are declared by its backend."""
 
 from grove_backends.api import labels
+from grove_backends.api.versions import GANG_VERSIONS, VERSIONS
 from grove_backends.kube.kind import Kind as Kind
 
 # Grove's
-SET = Kind("grove.io", "podcliquesets", "PodCliqueSet", ("v1alpha1",))
-CLIQUE = Kind("grove.io", "podcliques", "PodClique", ("v1alpha1",))
-GROUP = Kind("grove.io", "podcliquescalinggroups", "PodCliqueScalingGroup", ("v1alpha1",))
+SET = Kind("grove.io", "podcliquesets", "PodCliqueSet", VERSIONS)
+CLIQUE = Kind("grove.io", "podcliques", "PodClique", VERSIONS)
+GROUP = Kind("grove.io", "podcliquescalinggroups", "PodCliqueScalingGroup", VERSIONS)
 BINDING = Kind(
-    "grove.io", "clustertopologybindings", "ClusterTopologyBinding", ("v1alpha1",), namespaced=False
+    "grove.io", "clustertopologybindings", "ClusterTopologyBinding", VERSIONS, namespaced=False
 )
-GANG = Kind("scheduler.grove.io", "podgangs", "PodGang", ("v1alpha1",))
+GANG = Kind("scheduler.grove.io", "podgangs", "PodGang", GANG_VERSIONS)
 
 # Kubernetes' own
 POD = Kind("", "pods", "Pod", ("v1",))

@@ -3,7 +3,9 @@
 from grove_backends.api.problems import Problem, nearest, show, suggest
 from grove_backends.objects import kinds
 
-_API_VERSIONS = {kind.kind: kind.api_version() for kind in kinds.GROVE}
+_API_VERSIONS = {kind.kind: [*map(kind.api_version, kind.versions)] for kind in kinds.GROVE}
+# Grove's operator writes these for itself, so a backup may hold them.
+_GROVES_OWN = ("PodGangMap",)
 _RENAMED = {"PodGangSet": kinds.SET.kind, "ClusterTopology": kinds.BINDING.kind}
 
 
@@ -17,13 +19,13 @@ def misnamed(value: object) -> Problem | None:
     our_group = any(group == ours.group for ours in kinds.GROVE)
     if (
         expected
-        and api_version != expected
+        and api_version not in expected
         and (kind == kinds.SET.kind or "grove" in group or not api_version)
     ):
         cause = f"{kind} is not in {show(api_version)}" if api_version else "it is missing"
-        return Problem("apiVersion", cause, f"use {expected}")
+        return Problem("apiVersion", cause, f"use {' or '.join(expected)}")
     like_a_set = nearest(group, [kinds.SET.group]) and nearest(str(kind), [kinds.SET.kind])
-    if expected or not (our_group or like_a_set):
+    if expected or kind in _GROVES_OWN or not (our_group or like_a_set):
         return None
     if renamed := _RENAMED.get(str(kind)):
         return Problem("kind", f"{kind} is an older name", f"change it to {renamed}")

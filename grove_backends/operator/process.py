@@ -175,8 +175,9 @@ class Process:
             await asyncio.sleep(pacing.CRD_INTERVAL)
 
     async def _missing_crds(self) -> list[str]:
+        used = [kind.at(kind.version) for kind in kinds.GROVE]
         try:
-            served = await served_versions(self._client, kinds.GROVE)
+            served = await served_versions(self._client, used)
         except ApiError as error:
             raise CannotRun(
                 f"cannot use the API server ({logs.describe(error)}); "

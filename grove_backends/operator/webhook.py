@@ -74,8 +74,12 @@ class WebhookServer:
         body = await request.read()
         try:
             review = orjson.loads(body)
+            asked = review["request"]
+            # The API server sends one version, whichever the client wrote.
+            if written := asked.get("requestKind"):
+                asked["object"]["apiVersion"] = f"{written['group']}/{written['version']}"
             # kopf keeps a memo for each UID until it sees the deletion, which it never would.
-            review["request"]["object"]["metadata"].pop("uid", None)
+            asked["object"]["metadata"].pop("uid", None)
             answer: Any = await self._review(review)
         except Exception:  # Never a handler's: kopf turns those into a response.
             raise web.HTTPBadRequest(text="not an AdmissionReview of one of our kinds\n") from None

@@ -104,7 +104,7 @@ async def observations(client: Client, namespace: str, name: str) -> AsyncIterat
 
 
 async def _why_absent(client: Client, namespace: str, name: str) -> str:
-    if not await is_served(client, kinds.SET):
+    if not await is_served(client, kinds.SET.at(kinds.SET.version)):
         return "the cluster lacks the CRDs; run: grove-backends crds | kubectl apply -f -"
     names = [name_of(found) for found in await client.list(kinds.SET, namespace)]
     more = ", ..." if len(names) > _NAMES_SUGGESTED else ""

@@ -51,6 +51,8 @@ webhooks:
           operator: In
           values: {{ toJson $.Values.watchNamespaces }}
     {{- end }}
+    # A v1beta1 request arrives as v1alpha1, so pods of an earlier release can answer it too.
+    matchPolicy: Equivalent
     # No DELETE and no subresource: deleting, /scale and /status never wait for the operator.
     rules:
       - apiGroups: [grove.io]

@@ -50,6 +50,28 @@ def warn(written: SetSpec) -> Iterator[Problem]:
         yield Problem("spec.replicas", "it is absent, which means 0, so nothing runs", "set it")
 
 
+def warn_of_beta_defaults(written: SetSpec) -> Iterator[Problem]:
+    """The releases of Grove that have v1beta1 fill in two absent fields otherwise."""
+    for path, clique in paths.cliques(written):
+        spec = clique.spec
+        if spec.min_available is None and spec.replicas > 1:
+            cause = f"it is absent, which means all {spec.replicas} pods here, and 1 in Grove"
+            yield Problem(f"{path}.spec.minAvailable", cause, "write the number that you mean")
+        field, minimum = f"{path}.spec.autoScalingConfig", spec.min_available or 1
+        yield from _other_lower_bound(field, spec.auto_scaling_config, spec.replicas, minimum)
+    for path, group in paths.groups(written):
+        field, config = f"{path}.scaleConfig", group.scale_config
+        yield from _other_lower_bound(field, config, group.replicas, group.min_available)
+
+
+def _other_lower_bound(
+    path: str, config: AutoScaling | None, replicas: int, minimum: int
+) -> Iterator[Problem]:
+    if config and config.min_replicas is None and replicas > minimum:
+        cause = f"it is absent, which means replicas ({replicas}) here, and minAvailable in Grove"
+        yield Problem(f"{path}.minReplicas", cause, "write the number that you mean")
+
+
 def _check_autoscaler(
     path: str, config: AutoScaling, minimum: int, start: int, newer: Collection[str]
 ) -> Iterator[Problem]:
