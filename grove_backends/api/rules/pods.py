@@ -30,7 +30,12 @@ _OUR_LABELS = {
     labels.EPOCH,
     labels.COHORT,
 }
-_OUR_LABELS_IN_A_GROUP = {*_OUR_LABELS, labels.GROUP, labels.GROUP_REPLICA_INDEX}
+_OUR_LABELS_IN_A_GROUP = {
+    *_OUR_LABELS,
+    labels.GROUP,
+    labels.GROUP_REPLICA_INDEX,
+    labels.GROUP_POD_INDEX,
+}
 
 
 def check(spec: SetSpec, newer: Collection[str]) -> Iterator[Problem]:

@@ -58,6 +58,16 @@ class GangLayout(NamedTuple):
     constraint: TopologyConstraint | None
     cliques: list[CliqueLayout]
 
+    def offsets(self) -> Iterator[int | None]:
+        """For each clique in a group, the pods before it in its replica of that group."""
+        before: Counter[tuple[str, int]] = Counter()
+        for clique in self.cliques:
+            if clique.group is None:
+                yield None
+            else:
+                yield before[unit := (clique.group.name, clique.group_index)]
+                before[unit] += clique.size
+
 
 @dataclass(frozen=True, slots=True)
 class Layout:

@@ -107,8 +107,9 @@ def _request(layout: Layout, gang: GangLayout, restarts: int) -> GangRequest:
             accepted.templates[clique.template.name].hash,
             clique_labels(layout, clique),
             indexed=clique.group is not None,
+            offset=offset,
         )
-        for clique in gang.cliques
+        for clique, offset in zip(gang.cliques, gang.offsets(), strict=True)
     ]
     backend = requested_backend(accepted, gang.stored)
     return GangRequest(gang.name, gang.stored, backend, roles, restarts)

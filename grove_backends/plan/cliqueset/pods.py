@@ -9,13 +9,16 @@ from grove_backends.objects import kinds
 from grove_backends.objects.meta import child, child_labels
 from grove_backends.objects.writes import Witness, witness
 from grove_backends.plan.cliqueset import claims
+from grove_backends.plan.cliqueset.children import clique_labels
 from grove_backends.plan.cliqueset.layout import CliqueLayout, Layout
 from grove_backends.plan.cliqueset.observation import Observation
 from grove_backends.plan.cliqueset.waiter import WAITER_VOLUME, waiter
 from grove_backends.plan.gang.model import Gang, Role
 from grove_backends.plan.gang.observed import Waiting
+from grove_backends.plan.gang.pod import label_path
 from grove_backends.plan.gang.witnesses import missing_pods, sample_pods
 from grove_backends.plan.gang.workload import PodTemplate
+from grove_backends.plan.settings import Settings
 from grove_backends.plan.world import World
 
 _CONTAINER_LISTS = ("initContainers", "containers")
@@ -40,26 +43,10 @@ class ReplicaWorkload:
         return next(newest, accepted.earlier_templates.get(template_hash))
 
     def pod(self, role: Role, template: PodTemplate) -> Obj:
-        layout, clique = self._layout, self.cliques[role.name]
-        spec = {**template.pod_spec, "subdomain": names.replica(layout.accepted.name, layout.index)}
-        variables = self._variables(clique)
-        ours = {variable["name"] for variable in variables}
-        for field in _CONTAINER_LISTS:
-            if field in spec:
-                # Ours come first, so that the user's can refer to them as $(NAME).
-                spec[field] = [
-                    {**c, "env": variables + [v for v in c.get("env", ()) if v["name"] not in ours]}
-                    for c in spec[field]
-                ]
-        notes = dict(template.annotations)
-        if self._seen.parents[clique.gang].waits(clique.template.name):
-            container = waiter(self._world.settings, template.pod_spec)
-            spec["initContainers"] = [*spec.get("initContainers", ()), container]
-            spec["volumes"] = [*spec.get("volumes", ()), WAITER_VOLUME]
-            notes[labels.MAY_START] = "false" if self.awaited(role) else "true"
-        tags = {**template.labels, **role.request.labels, labels.TEMPLATE_HASH: template.hash}
-        assert clique.stored, "only a stored PodClique has pods"
-        return child(kinds.POD, role.name, clique.stored, spec, tags, notes)
+        clique = self.cliques[role.name]
+        waits = self._seen.parents[clique.gang].waits(clique.template.name)
+        may_start = not self.awaited(role) if waits else None
+        return common_pod(self._layout, clique, template, self._world.settings, may_start)
 
     def pod_spec(self, role: Role, common: Obj, index: int) -> Obj:
         spec, clique = common, self.cliques[role.name]
@@ -106,26 +93,57 @@ class ReplicaWorkload:
         unready = sample_pods(member.pod for member in members if not member.pod.ready)
         return [*unready, *missing_pods(self._seen.replica.base, self._seen.observed)]
 
-    def _variables(self, clique: CliqueLayout) -> list[Obj]:
-        layout, accepted = self._layout, self._layout.accepted
-        service = f"{names.replica(accepted.name, layout.index)}.{layout.namespace}"
-        domain = self._world.settings.cluster_domain
-        variables = [
-            {"name": "GROVE_PCS_NAME", "value": accepted.name},
-            {"name": "GROVE_PCS_INDEX", "value": str(layout.index)},
-            {"name": "GROVE_PCLQ_NAME", "value": clique.name},
-            {"name": "GROVE_HEADLESS_SERVICE", "value": f"{service}.svc.{domain}"},
-            _from_label("GROVE_PCLQ_POD_INDEX", labels.POD_INDEX),
-        ]
-        if clique.group:
-            members = clique.group.template.clique_names
-            pods = sum(accepted.cliques[name].spec.replicas for name in members)
-            variables += [
-                _from_label("GROVE_PCSG_NAME", labels.GROUP),
-                {"name": "GROVE_PCSG_TEMPLATE_NUM_PODS", "value": str(pods)},
-                _from_label("GROVE_PCSG_INDEX", labels.GROUP_REPLICA_INDEX),
+
+def common_pod(
+    layout: Layout,
+    clique: CliqueLayout,
+    template: PodTemplate,
+    settings: Settings,
+    may_start: bool | None,
+) -> Obj:
+    """All that a clique's pods share. `may_start` is None if it starts after no other."""
+    spec = {**template.pod_spec, "subdomain": names.replica(layout.accepted.name, layout.index)}
+    variables = _variables(layout, clique, settings)
+    ours = {variable["name"] for variable in variables}
+    for field in _CONTAINER_LISTS:
+        if field in spec:
+            # Ours come first, so that the user's can refer to them as $(NAME).
+            spec[field] = [
+                {**c, "env": variables + [v for v in c.get("env", ()) if v["name"] not in ours]}
+                for c in spec[field]
             ]
-        return variables
+    notes = dict(template.annotations)
+    if may_start is not None:
+        container = waiter(settings, template.pod_spec)
+        spec["initContainers"] = [*spec.get("initContainers", ()), container]
+        spec["volumes"] = [*spec.get("volumes", ()), WAITER_VOLUME]
+        notes[labels.MAY_START] = "true" if may_start else "false"
+    tags = {**template.labels, **clique_labels(layout, clique), labels.TEMPLATE_HASH: template.hash}
+    assert clique.stored, "only a stored PodClique has pods"
+    return child(kinds.POD, clique.name, clique.stored, spec, tags, notes)
+
+
+def _variables(layout: Layout, clique: CliqueLayout, settings: Settings) -> list[Obj]:
+    accepted = layout.accepted
+    service = f"{names.replica(accepted.name, layout.index)}.{layout.namespace}"
+    variables = [
+        {"name": "GROVE_PCS_NAME", "value": accepted.name},
+        {"name": "GROVE_PCS_INDEX", "value": str(layout.index)},
+        {"name": "GROVE_PCLQ_NAME", "value": clique.name},
+        {"name": "GROVE_HEADLESS_SERVICE", "value": f"{service}.svc.{settings.cluster_domain}"},
+        _from_label("GROVE_PCLQ_POD_INDEX", labels.POD_INDEX),
+        {"name": "GROVE_PCLQ_NUM_PODS", "value": str(clique.size)},
+    ]
+    if clique.group:
+        members = clique.group.template.clique_names
+        pods = sum(accepted.cliques[name].spec.replicas for name in members)
+        variables += [
+            _from_label("GROVE_PCSG_NAME", labels.GROUP),
+            {"name": "GROVE_PCSG_TEMPLATE_NUM_PODS", "value": str(pods)},
+            _from_label("GROVE_PCSG_INDEX", labels.GROUP_REPLICA_INDEX),
+            _from_label("GROVE_PCSG_POD_INDEX", labels.GROUP_POD_INDEX),
+        ]
+    return variables
 
 
 def _with_claim(spec: Obj, claim: Obj, *, gpu_only: bool) -> Obj:
@@ -142,4 +160,4 @@ def _with_claim(spec: Obj, claim: Obj, *, gpu_only: bool) -> Obj:
 
 
 def _from_label(name: str, label: str) -> Obj:
-    return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": f"metadata.labels['{label}']"}}}
+    return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": label_path(label)}}}

@@ -19,7 +19,7 @@ from grove_backends.plan.gang.dry_run import DryRuns
 from grove_backends.plan.gang.model import Gang, State
 from grove_backends.plan.gang.observed import Objects, Observed, Waiting
 from grove_backends.plan.gang.podgang import Draft, podgang_of
-from grove_backends.plan.gang.pods import repair_labels, reveal_hidden
+from grove_backends.plan.gang.pods import renumber, repair_labels, reveal_hidden
 from grove_backends.plan.gang.rendering import render
 from grove_backends.plan.gang.scheduler_objects import SchedulerObjects
 from grove_backends.plan.gang.witnesses import Witnesses
@@ -84,6 +84,7 @@ def plan_gang(
             if found.mislabelled:
                 seen = witnesses.objects
                 repair_labels(plan, role, found, gang.epoch, translations, workload, seen)
+        renumber(plan, role, witnesses)
     for pod in orders.start:
         plan.patch_pod(pod, {"annotations": {labels.MAY_START: "true"}})
     if hold:

@@ -28,6 +28,8 @@ class RoleRequest(NamedTuple):
     labels: Mapping[str, str]
     # Its pods address each other by index, so it shrinks from the top.
     indexed: bool = False
+    # How many pods come before its own in its replica of a scaling group, if it is in one.
+    offset: int | None = None
 
 
 class GangRequest(NamedTuple):

@@ -51,6 +51,8 @@ class Pod(NamedTuple):
     other_owners: tuple[Obj, ...]
     labels: PodLabels
     index_label: int | None
+    # Its index in a scaling group's replica, as its label has it. None if it was made without one.
+    group_index_label: str | None
     pinned_to: str
     created_at: float
     deleted_at: float | None
@@ -121,6 +123,7 @@ def parse_pod(obj: Obj) -> Pod:
         other_owners=tuple([owner for owner in owners if owner is not clique]),
         labels=_shared_labels(*[tags.get(key, "") for key in _READ_LABELS]),
         index_label=number(tags.get(labels.POD_INDEX)),
+        group_index_label=_group_index_label(tags, spec),
         pinned_to=_shared(notes.get(labels.PINNED_TO, "")),
         created_at=created_at,
         deleted_at=seconds(deleted) if deleted else None,
@@ -139,6 +142,19 @@ def parse_pod(obj: Obj) -> Pod:
 
 def _is_controlling_clique(owner: Obj) -> bool:
     return bool(owner.get("controller") and owner["kind"] == kinds.CLIQUE.kind)
+
+
+def _group_index_label(tags: Mapping[str, str], spec: Obj) -> str | None:
+    if (text := tags.get(labels.GROUP_POD_INDEX)) is not None:
+        return _shared(text)
+    variables = spec["containers"][0].get("env", ()) if labels.GROUP in tags else ()
+    read = (v.get("valueFrom", {}).get("fieldRef", {}).get("fieldPath") for v in variables)
+    return "" if label_path(labels.GROUP_POD_INDEX) in read else None
+
+
+def label_path(key: str) -> str:
+    """By which the downward API reads a label."""
+    return f"metadata.labels['{key}']"
 
 
 def _phase(spec: Obj, status: Obj, conditions: Mapping[str, Obj]) -> str:

@@ -12,6 +12,7 @@ from grove_backends.objects.writes import Plan, Witness
 from grove_backends.plan.gang.model import Classified, Gang, Role, State
 from grove_backends.plan.gang.observed import Observed
 from grove_backends.plan.gang.pod import CLIQUE_LABELS
+from grove_backends.plan.gang.witnesses import Witnesses
 from grove_backends.plan.gang.workload import Workload
 
 _WATCHED_BY = (labels.MANAGED_BY, labels.PART_OF, labels.REPLICA_INDEX)
@@ -33,11 +34,16 @@ def in_cohort(pod: Obj, epoch: Epoch, cohort: int, marks: Marks, pins: Mapping[s
     return pod
 
 
+def index_labels(index: int, offset: int | None) -> dict[str, str]:
+    in_group = {} if offset is None else {labels.GROUP_POD_INDEX: str(offset + index)}
+    return {labels.POD_INDEX: str(index), **in_group}
+
+
 def at_index(pod: Obj, role: Role, index: int, workload: Workload) -> Obj:
     metadata = {
         **pod["metadata"],
         "name": role.pod_names[index],
-        "labels": {**pod["metadata"]["labels"], labels.POD_INDEX: str(index)},
+        "labels": {**pod["metadata"]["labels"], **index_labels(index, role.request.offset)},
     }
     spec = {**workload.pod_spec(role, pod["spec"], index), "hostname": names.pod(role.name, index)}
     return {**pod, "metadata": metadata, "spec": spec}
@@ -66,6 +72,20 @@ def repair_labels(
     pod = found.pod
     patch = {"labels": tags, "resourceVersion": pod.version}
     plan.patch_pod(pod, patch, witnesses, cause=(pod.labels, pod.index_label))
+
+
+def renumber(plan: Plan, role: Role, witnesses: Witnesses) -> None:
+    """A change in an earlier role's size shifts these pods' indices in their scaling group.
+
+    A container reads its index when it starts, so one that restarts then has the right one.
+    """
+    if (offset := role.request.offset) is None:
+        return
+    for index, found in role.members.items():
+        text, wanted = found.pod.group_index_label, str(offset + index)
+        if text not in (None, wanted) and not found.mislabelled:
+            patch = {"labels": {labels.GROUP_POD_INDEX: wanted}}
+            plan.patch_pod(found.pod, patch, witnesses.objects, cause=(text, wanted))
 
 
 def reveal_hidden(plan: Plan, gang: Gang, observed: Observed) -> bool:
