@@ -89,6 +89,9 @@ def _findings(report: Obj) -> Iterator[RenderableType]:
                 (f"{found['type']}={found['status']}", "bold yellow"), f" ({found['reason']})"
             )
             yield from (_indented(line(_clipped(part))) for part in message.splitlines())
+        elif found["type"] == "Accepted" and found["status"] == "True":
+            for warning in message.splitlines():
+                yield line(("Warning", "bold yellow"), f": {_clipped(warning)}")
     if (switch := report["switch"]) and switch["state"] != "Done":
         progress = f": {switch['state']}, {switch['progress']} gangs moved"
         yield line((f"Switch to {switch['target']}", "bold cyan"), progress)

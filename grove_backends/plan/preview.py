@@ -20,6 +20,7 @@ from grove_backends.plan.cliqueset.acceptance import References, decide
 from grove_backends.plan.cliqueset.accepted import Accepted, revision_for
 from grove_backends.plan.cliqueset.claims import plan_set_claims
 from grove_backends.plan.cliqueset.replica import plan_replica, translations
+from grove_backends.plan.cliqueset.unset import unset_references
 from grove_backends.plan.gang.observed import Observed
 from grove_backends.plan.gang.pod import Pod, parse_pod
 from grove_backends.plan.gang.rendering import render
@@ -67,6 +68,7 @@ def preview(
         return result
     result.backend = accepted.backend
     owner = _owner(accepted.name, namespace)
+    result.warnings += unset_references(accepted, owner, world)
     found = translations(accepted, owner, world)
     result.findings = list({finding: None for t in found for finding in t.findings})
     result.blocker = next((t.blocker for t in found if t.blocker), None)

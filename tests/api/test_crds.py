@@ -68,8 +68,11 @@ def differences(theirs, ours, path):
 def test_every_field_name_and_column_of_groves_is_ours(groves, kind):
     theirs, ours = groves[kind], CRDS[kind]
     assert list(differences(schema(theirs), schema(ours), kind)) == []
-    for key in ("group", "names", "scope"):
+    for key in ("group", "scope"):
         assert ours["spec"][key] == theirs["spec"][key]
+    names = [dict(crd["spec"]["names"]) for crd in (theirs, ours)]
+    assert set(names[0].pop("shortNames")) <= set(names[1].pop("shortNames"))
+    assert names[0] == names[1]
     assert version(ours)["subresources"] == version(theirs)["subresources"]
     for column in version(theirs)["additionalPrinterColumns"]:
         assert column in version(ours)["additionalPrinterColumns"]
@@ -89,6 +92,14 @@ def test_what_grove_stored_is_kept_whole(groves, bare_cluster, kind):
         bare_cluster.delete(f"{plural}.{group}", name)
     live["spec"].get("updateStrategy", {}).pop("maxUnavailable", None)
     assert (live["spec"], live["status"]) == (stored["spec"], stored["status"])
+
+
+@pytest.mark.parametrize("kind", CRDS)
+def test_the_versions_differ_only_in_which_is_stored(kind):
+    first, *others = CRDS[kind]["spec"]["versions"]
+    beta = first | {"name": "v1beta1", "storage": False}
+    assert (first["name"], first["storage"]) == ("v1alpha1", True)
+    assert others == ([] if kind == "PodGang" else [beta])
 
 
 def undescribed(node, path):

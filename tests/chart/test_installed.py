@@ -18,7 +18,7 @@ from grove_backends.kube.client import ApiError
 from grove_backends.sandbox.processes import free_ports
 from grove_backends.testing.operator import Operator
 from tests.support.helm import one, render
-from tests.support.manifests import clique, workload
+from tests.support.manifests import binding, clique, container, workload
 from tests.support.probes import metric, said
 
 HOOKS = "ValidatingWebhookConfiguration"
@@ -121,6 +121,25 @@ def test_verdicts_are_warnings(bare_sandbox, cluster, installed, backend, words)
     assert done.returncode == 0, done.stderr
     assert done.stderr.startswith("Warning: ")
     assert words in done.stderr
+
+
+@pytest.mark.parametrize("version", ["v1alpha1", "v1beta1"])
+def test_either_version_is_reviewed_as_it_was_written(bare_sandbox, cluster, installed, version):
+    reads_a_rank = clique(replicas=2, podSpec=container(args=["$(GROVE_PCSG_POD_INDEX)"]))
+    api = {"apiVersion": f"grove.io/{version}"}
+    done = subprocess.run(
+        [bare_sandbox.kubectl, "create", "-f-", "--dry-run=server", "-n", cluster.namespace],
+        input=json.dumps(workload(reads_a_rank, name="warned") | api),
+        env={"KUBECONFIG": str(bare_sandbox.kubeconfig)},
+        cwd=bare_sandbox.kubeconfig.parent,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert "args[0]: GROVE_PCSG_POD_INDEX is set only in a scaling group" in done.stderr
+    assert ("minAvailable: it is absent" in done.stderr) == (version == "v1beta1")
+    assert "minAvailable" in refusal(cluster, workload(clique(minAvailable=2)) | api)
+    assert "denied the request" in refusal(cluster, binding(domains=["rack", "rack"]) | api)
 
 
 def test_a_set_may_be_tried_in_one_batch_with_its_binding(bare_sandbox, cluster, installed):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import yaml
 
+from grove_backends.api import labels
 from tests.support.migration import without_managed_queue
 from tests.support.release import working_tree_python
 
@@ -40,9 +41,30 @@ def leaves_the_default_queue(backend, objects):
             obj["metadata"]["annotations"] = without_managed_queue(obj["metadata"]["annotations"])
 
 
+def has_ranks(backend, objects):
+    """Pods lacked their index in a scaling group, and their clique's size."""
+    sizes = {o["metadata"]["name"]: o["spec"] for o in objects if o["kind"] == "PodClique"}
+    groups = {o["metadata"]["name"]: o for o in objects if o["kind"] == "PodCliqueScalingGroup"}
+    for pod in (obj for obj in objects if obj["kind"] == "Pod"):
+        tags, spec = pod["metadata"]["labels"], pod["spec"]
+        size = str(sizes[tags[labels.CLIQUE]]["replicas"])
+        added = {"GROVE_PCLQ_POD_INDEX": {"name": "GROVE_PCLQ_NUM_PODS", "value": size}}
+        if group := tags.get(labels.GROUP):
+            unit = f"{group}-{tags[labels.GROUP_REPLICA_INDEX]}"
+            members = [f"{unit}-{name}" for name in groups[group]["spec"]["cliqueNames"]]
+            before = sum(sizes[m]["replicas"] for m in members[: members.index(tags[labels.CLIQUE])])
+            tags[labels.GROUP_POD_INDEX] = str(before + int(tags[labels.POD_INDEX]))
+            source = {"fieldRef": {"fieldPath": f"metadata.labels['{labels.GROUP_POD_INDEX}']"}}
+            added["GROVE_PCSG_INDEX"] = {"name": "GROVE_PCSG_POD_INDEX", "valueFrom": source}
+        for container in (*spec.get("initContainers", ()), *spec["containers"]):
+            if "env" in container:
+                pairs = ((variable, added.get(variable["name"])) for variable in container["env"])
+                container["env"] = [variable for pair in pairs for variable in pair if variable]
+
+
 # Where the release was wrong. Each is a function that takes the backend's name and the release's
 # objects, and mends those in place. Its docstring says what was wrong.
-CORRECTIONS = (waiter_has_the_pods_user, blocks_owner_deletion, leaves_the_default_queue)
+CORRECTIONS = (waiter_has_the_pods_user, blocks_owner_deletion, leaves_the_default_queue, has_ranks)
 
 
 def differences(release, files):

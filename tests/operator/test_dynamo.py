@@ -8,6 +8,7 @@ from grove_backends.api import labels
 from grove_backends.sandbox import START_AFTER
 from grove_backends.sandbox.nodes import RACK
 from grove_backends.testing.cluster import condition
+from tests.support.dynamo import RESTART, has_cut_over, is_ready, restart_is_over, too_early
 from tests.support.invariants import label, name_of
 from tests.support.sets import clique, group, pcs, with_clique
 from tests.support.steps import (
@@ -28,7 +29,11 @@ LEADER = "$(GROVE_PCSG_NAME)-$(GROVE_PCSG_INDEX)-ldr-0.$(GROVE_HEADLESS_SERVICE)
 
 def deployment(scheduler="kai-scheduler", pod=None, **template):
     """A single-node frontend, and a decode component of two replicas on three nodes each."""
-    env = [{"name": "LEADER", "value": LEADER}, {"name": "GROVE_PCS_NAME", "value": "mine"}]
+    env = [
+        {"name": "DYNAMO_RANK", "value": "$(GROVE_PCSG_POD_INDEX)"},
+        {"name": "LEADER", "value": LEADER},
+        {"name": "GROVE_PCS_NAME", "value": "mine"},
+    ]
     container = {"name": "main", "image": "app:1", "env": env}
     pod = {"schedulerName": scheduler, "containers": [container], **(pod or {})}
     cliques = [
@@ -46,29 +51,17 @@ def deployment(scheduler="kai-scheduler", pod=None, **template):
     )
 
 
-def is_ready(child):
-    status, wanted = child.get("status", {}), child["spec"]["replicas"]
-    serving = "readyReplicas" if child["kind"] == "PodClique" else "availableReplicas"
-    counts = {status.get(field, 0) for field in ("replicas", "updatedReplicas", serving)}
-    current = status.get("observedGeneration") == child["metadata"]["generation"]
-    return current and (wanted == 0 or counts == {wanted})
-
-
 def wait_until_ready(cluster):
     for name, kind in CHILDREN.items():
         cluster.wait_for(kind, name, is_ready)
 
 
-def rollout_is_done(cluster):
-    live = cluster.get("pcs", "s")
-    children = [cluster.get(kind, name) for name, kind in CHILDREN.items()]
-    hashes = {child["status"]["currentPodCliqueSetGenerationHash"] for child in children}
-    progress = [obj["status"].get("updateProgress") for obj in (live, *children)]
-    return (
-        live["status"]["observedGeneration"] == live["metadata"]["generation"]
-        and hashes == {live["status"]["currentGenerationHash"]}
-        and all("updateEndedAt" in entry for entry in progress if entry)
-    )
+def wait_until_restarted(cluster, name):
+    def done():
+        owner, child = cluster.get("pcs", "s"), cluster.get(CHILDREN[name], name)
+        return restart_is_over(owner, child) and has_cut_over(owner, child)
+
+    cluster.eventually(done, f"Dynamo to see the restart of {name} end")
 
 
 def environment(pod):
@@ -95,6 +88,9 @@ def test_detection_names_owners_addresses_and_labels(cluster, watch):
     while owners[-1][0] != "PodCliqueSet":
         owners.append(controller_of(cluster.get(*owners[-1])))
     assert [name for _, name in owners] == ["s-0-decode-1-wkr", "s-0-decode", "s"]
+    # It follows an owner reference only in this version.
+    children = (cluster.get(*owner)["metadata"] for owner in owners[:-1])
+    assert {c["ownerReferences"][0]["apiVersion"] for c in children} == {"grove.io/v1alpha1"}
     domain = f"{cluster.namespace}.svc.cluster.local"
     assert list(environment(worker).items()) == [
         ("GROVE_PCS_NAME", "s"),
@@ -102,15 +98,26 @@ def test_detection_names_owners_addresses_and_labels(cluster, watch):
         ("GROVE_PCLQ_NAME", "s-0-decode-1-wkr"),
         ("GROVE_HEADLESS_SERVICE", f"s-0.{domain}"),
         ("GROVE_PCLQ_POD_INDEX", "1"),
+        ("GROVE_PCLQ_NUM_PODS", "2"),
         ("GROVE_PCSG_NAME", "s-0-decode"),
         ("GROVE_PCSG_TEMPLATE_NUM_PODS", "3"),
         ("GROVE_PCSG_INDEX", "1"),
+        ("GROVE_PCSG_POD_INDEX", "2"),
+        ("DYNAMO_RANK", "2"),
         ("LEADER", f"{leader['spec']['hostname']}.{leader['spec']['subdomain']}.{domain}"),
     ]
     service = cluster.get("Service", leader["spec"]["subdomain"])["spec"]
     assert (service["clusterIP"], service["publishNotReadyAddresses"]) == ("None", True)
     assert service["selector"].items() <= leader["metadata"]["labels"].items()
     assert label(leader, "nvidia.com/dynamo-component") == "decode"
+
+
+def test_the_probe_of_the_crd_passes(cluster):
+    versions = cluster.get("crd", "podcliquesets.grove.io")["spec"]["versions"]
+    (node,) = (v["schema"]["openAPIV3Schema"] for v in versions if v["name"] == "v1alpha1")
+    for field in ("spec", "template", "cliques"):
+        node = node["properties"][field]
+    assert "rollingUpdate" in node["items"]["properties"]
 
 
 def test_scaling_stands_although_the_template_is_stale(cluster, watch):
@@ -158,16 +165,24 @@ def test_topology_in_either_spelling(cluster, watch, constraint):
 
 
 def test_a_restart_annotation_rolls_pods_and_done_is_never_early(cluster, watch):
-    manifest = deployment()
-    before = start(cluster, manifest, 7)
-    cluster.eventually(lambda: rollout_is_done(cluster))
-    restart = {"nvidia.com/restartAt": "1", START_AFTER: "0.1"}
+    """One component after the other, judged after every event that a watch delivers."""
+    manifest = with_clique(deployment(), "frontend", spec={"replicas": 2})
+    before = start(cluster, manifest, 8, watch)
 
-    cluster.apply(with_clique(manifest, "wkr", annotations=restart))
+    for name, cliques in (("s-0-decode", ["ldr", "wkr"]), ("s-0-frontend", ["frontend"])):
+        kept = survivors(cluster, before) - named(before, name)
+        for member in cliques:
+            manifest = with_clique(manifest, member, annotations={RESTART: "1", START_AFTER: "0.1"})
+        cluster.apply(manifest)
+        wait_until_restarted(cluster, name)
+        assert survivors(cluster, before) == kept
 
-    cluster.eventually(lambda: rollout_is_done(cluster))
-    assert survivors(cluster, before) == {"s-0-frontend-0"}
-    assert all(condition(pod, "Ready")["status"] == "True" for pod in pods(cluster).values())
+    early = (
+        too_early(state["pcs"]["s"], state[kind][name], state["pods"].values())
+        for state in watch.states()
+        for name, kind in CHILDREN.items()
+    )
+    assert not any(early)
     assert pods(cluster).keys() == before.keys()
 
 

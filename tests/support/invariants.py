@@ -187,6 +187,10 @@ class Invariants:
                 _apply(pods, change)
         return [*values, measure(list(pods.values()))]
 
+    def states(self):
+        """The objects by kind and name, after each event since the mark."""
+        return (state for change, _, state in self._replay() if change.version > self._marked)
+
     def lowest_available(self, manifest):
         """The fewest available replicas of that set. Call `mark()` once it is up."""
         return min(self.series(lambda pods: available_replicas(manifest, pods)))

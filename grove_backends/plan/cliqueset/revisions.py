@@ -104,7 +104,8 @@ def prune_revisions(
 def spec_verdicts(
     decision: Decision, running: Accepted | None, bindings: Mapping[str, Obj]
 ) -> dict[str, Verdict]:
-    verdicts: dict[str, Verdict] = {"Accepted": (True, "Accepted", "")}
+    warnings = "\n".join(map(str, decision.warnings))
+    verdicts: dict[str, Verdict] = {"Accepted": (True, "Accepted", warnings)}
     if decision.problems:
         message = "\n".join(map(str, decision.problems))
         reason = REFERENCE_MISSING if decision.problems == decision.awaited else "InvalidSpec"

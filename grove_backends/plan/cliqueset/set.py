@@ -25,6 +25,7 @@ from grove_backends.plan.cliqueset.set_status import keep_baseline, plan_set_sta
 from grove_backends.plan.cliqueset.stored import usable_revisions
 from grove_backends.plan.cliqueset.summary import Summary
 from grove_backends.plan.cliqueset.turns import next_turns, stored_turns
+from grove_backends.plan.cliqueset.unset import unset_references
 from grove_backends.plan.gang.observed import Observed
 from grove_backends.plan.gang.workload import PodTemplate
 from grove_backends.plan.world import World
@@ -91,7 +92,10 @@ class SetMemory:
             references.group_replicas if self.decision and self.decision.problems else None,
         )
         if self.decision is None or grounds != self._decided_on:
-            self.decision, self._decided_on = decide(owner, previous, world, references), grounds
+            decision = decide(owner, previous, world, references)
+            if decision.accepted:
+                decision.warnings += unset_references(decision.accepted, owner, world)
+            self.decision, self._decided_on = decision, grounds
             if previous and previous.same_as(self.decision.accepted):
                 self.decision.accepted = previous  # one copy is enough
         return self.decision

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from grove_backends.api.types import Obj
-from grove_backends.objects.conditions import find
+from grove_backends.objects.conditions import clip, find
 from grove_backends.objects.meta import status_of
 from grove_backends.objects.writes import Event
 from grove_backends.plan.gang.status import Verdict
@@ -21,6 +21,9 @@ def set_events(
             events.append(Event(reason, message, warning=True))
         elif holds and before.get("status") == "False":
             events.append(Event(type_, f"The set is {type_} again"))
+    accepted, _, warnings = verdicts["Accepted"]
+    if accepted and warnings and clip(warnings) != find(owner, "Accepted").get("message"):
+        events.append(Event("SpecWarning", warnings, warning=True))
     events += [Event("ReplicaUpdating", f"It is the turn of replica {i}") for i in new_turns]
     stored = status_of(owner)
     if (had := stored.get("replicas", 0)) > status["replicas"]:

@@ -147,7 +147,9 @@ def _is_controlling_clique(owner: Obj) -> bool:
 def _group_index_label(tags: Mapping[str, str], spec: Obj) -> str | None:
     if (text := tags.get(labels.GROUP_POD_INDEX)) is not None:
         return _shared(text)
-    variables = spec["containers"][0].get("env", ()) if labels.GROUP in tags else ()
+    if labels.GROUP not in tags:
+        return None
+    variables = (v for container in spec.get("containers", ()) for v in container.get("env", ()))
     read = (v.get("valueFrom", {}).get("fieldRef", {}).get("fieldPath") for v in variables)
     return "" if label_path(labels.GROUP_POD_INDEX) in read else None
 
