@@ -14,6 +14,8 @@ spec:
     singular: podcliqueset
     shortNames:
     - pcs
+  conversion:
+    strategy: None
   versions:
   - name: v1alpha1
     served: true
@@ -660,6 +662,757 @@ spec:
                   waitingFor:
                     type: string
                     description: What must happen before it goes on.
+              scalingProgress:
+                type: object
+                description: A change of scale that Grove's operator had begun. Never written here.
+                properties:
+                  scaleOutReplicaIndices:
+                    description: Replicas being added.
+                    type: array
+                    items:
+                      type: integer
+                  scaleInReplicaIndices:
+                    description: Replicas being removed.
+                    type: array
+                    items:
+                      type: integer
+              podGangStatuses:
+                description: The state of the set's gangs.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      type: string
+                      description: The PodGang's name.
+                    phase:
+                      type: string
+                      description: Pending, Starting or Running.
+                    conditions:
+                      description: The PodGang's conditions.
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          type:
+                            type: string
+                            description: What the condition is about.
+                          status:
+                            type: string
+                            description: True, False or Unknown.
+                          reason:
+                            type: string
+                            description: Why, in one CamelCase word.
+                          message:
+                            type: string
+                            description: Why, in a sentence.
+                          lastTransitionTime:
+                            format: date-time
+                            type: string
+                            description: When the status last changed.
+                          observedGeneration:
+                            type: integer
+                            description: The generation it describes.
+              backend:
+                type: string
+                description: The backends that run its gangs, comma-joined.
+              switch:
+                type: object
+                description: The latest move to another backend.
+                properties:
+                  target:
+                    type: string
+                    description: The backend that gangs are moving to.
+                  movedGangs:
+                    type: integer
+                    description: Gangs that have moved.
+                  totalGangs:
+                    type: integer
+                    description: Gangs in all.
+                  progress:
+                    type: string
+                    description: Both counts, such as 2/6.
+                  state:
+                    type: string
+                    description: Moving, Blocked or Done.
+                  message:
+                    type: string
+                    description: What the switch is doing or waiting for.
+              waiting:
+                type: object
+                description: Why some pods are not running yet.
+                properties:
+                  reason:
+                    type: string
+                    description: One word, the same on every backend.
+                  message:
+                    type: string
+                    description: What is awaited, in a sentence.
+                  detail:
+                    type: string
+                    description: The scheduler's or API server's own words.
+            default:
+              observedGeneration: -1
+        x-kubernetes-preserve-unknown-fields: true
+  - name: v1beta1
+    served: true
+    storage: false
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+        labelSelectorPath: .status.hpaPodSelector
+    additionalPrinterColumns:
+    - name: Replicas
+      type: integer
+      jsonPath: .spec.replicas
+    - name: Available
+      type: integer
+      jsonPath: .status.availableReplicas
+    - name: Updated
+      type: integer
+      jsonPath: .status.updatedReplicas
+    - name: PCLQs-Updated
+      type: integer
+      jsonPath: .status.updateProgress.updatedPodCliquesCount
+    - name: PCLQs-Total
+      type: integer
+      jsonPath: .status.updateProgress.totalPodCliquesCount
+    - name: PCSGs-Updated
+      type: integer
+      jsonPath: .status.updateProgress.updatedPodCliqueScalingGroupsCount
+    - name: PCSGs-Total
+      type: integer
+      jsonPath: .status.updateProgress.totalPodCliqueScalingGroupsCount
+    - name: Backend
+      type: string
+      jsonPath: .status.backend
+    - name: Switch
+      type: string
+      jsonPath: .status.switch.progress
+    - name: Accepted
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Accepted")].status
+    - name: Waiting
+      type: string
+      jsonPath: .status.waiting.reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: A workload of several roles whose pods are scheduled together, on whichever scheduler
+          the cluster has.
+        required:
+        - spec
+        type: object
+        properties:
+          apiVersion:
+            type: string
+            description: The API group and version of this object.
+          kind:
+            type: string
+            description: The kind of this object.
+          metadata:
+            type: object
+          spec:
+            required:
+            - template
+            type: object
+            description: The workload.
+            properties:
+              replicas:
+                default: 0
+                description: How many copies of the template to run.
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+                x-kubernetes-validations:
+                - rule: self <= 100000
+                  message: the limit is 100,000 pods a set
+              updateStrategy:
+                type: object
+                description: How a change of the template reaches running pods.
+                properties:
+                  type:
+                    default: RollingRecreate
+                    description: RollingRecreate replaces outdated pods in turn. OnDelete leaves them
+                      until someone deletes them.
+                    enum:
+                    - RollingRecreate
+                    - OnDelete
+                    type: string
+                  maxUnavailable:
+                    default: 1
+                    description: How many replicas of the set are updated or moved at once.
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                x-kubernetes-preserve-unknown-fields: true
+              template:
+                required:
+                - cliques
+                type: object
+                description: One replica of the workload.
+                properties:
+                  cliques:
+                    description: The roles, at most 100. None can be added, removed or renamed later.
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                    items:
+                      required:
+                      - name
+                      - spec
+                      type: object
+                      properties:
+                        name:
+                          description: Unique in the set, and part of every pod's name.
+                          type: string
+                        labels:
+                          additionalProperties:
+                            type: string
+                          description: Put on the PodClique and its pods. A change replaces the pods.
+                          type: object
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          description: Put on the PodClique and its pods. A change replaces the pods.
+                          type: object
+                        topologyConstraint:
+                          type: object
+                          description: Packs the pods of each PodClique. Cannot be changed.
+                          properties:
+                            topologyName:
+                              type: string
+                              description: 'The ClusterTopologyBinding that defines the domains. A set
+                                uses one. Absent everywhere: the cluster''s only binding.'
+                            pack:
+                              type: object
+                              description: The domain to pack into, such as rack.
+                              properties:
+                                required:
+                                  maxLength: 63
+                                  pattern: ^[a-z][a-z0-9-]*$
+                                  type: string
+                                  description: The pods must share one such domain.
+                                preferred:
+                                  maxLength: 63
+                                  pattern: ^[a-z][a-z0-9-]*$
+                                  type: string
+                                  description: The pods should share one such domain.
+                              x-kubernetes-preserve-unknown-fields: true
+                            packDomain:
+                              maxLength: 63
+                              pattern: ^[a-z][a-z0-9-]*$
+                              type: string
+                              description: An older spelling of pack.required.
+                          x-kubernetes-preserve-unknown-fields: true
+                        resourceSharing:
+                          description: Device claims of the clique or of each pod. Cannot be changed.
+                          type: array
+                          items:
+                            required:
+                            - name
+                            - scope
+                            type: object
+                            properties:
+                              name:
+                                description: An entry of resourceClaimTemplates, else a ResourceClaimTemplate.
+                                type: string
+                              namespace:
+                                type: string
+                                description: 'The ResourceClaimTemplate''s namespace. Absent: the set''s.
+                                  The operator''s configuration must allow any other.'
+                              scope:
+                                description: One claim for all replicas of the set, group or clique, or
+                                  one for each.
+                                enum:
+                                - AllReplicas
+                                - PerReplica
+                                type: string
+                              filter:
+                                type: object
+                                description: 'Which pods get the claim. Absent: all. Not at a clique''s
+                                  level.'
+                                properties:
+                                  childCliqueNames:
+                                    description: Cliques whose pods get the claim.
+                                    type: array
+                                    items:
+                                      type: string
+                                  childScalingGroupNames:
+                                    description: Scaling groups whose pods get the claim. At the set's
+                                      level only.
+                                    type: array
+                                    items:
+                                      type: string
+                                x-kubernetes-preserve-unknown-fields: true
+                            x-kubernetes-preserve-unknown-fields: true
+                        spec:
+                          required:
+                          - podSpec
+                          type: object
+                          description: The pods, and how many of them.
+                          properties:
+                            roleName:
+                              type: string
+                              description: 'A name for the role, unique in the set. Absent: the clique''s
+                                name.'
+                            podSpec:
+                              description: A core/v1 PodSpec. Its schedulerName selects the backend; changing
+                                that switches backend, and changing anything else replaces the pods.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            replicas:
+                              default: 1
+                              description: How many pods to run. 0 means none.
+                              maximum: 2147483647
+                              minimum: 0
+                              type: integer
+                            minAvailable:
+                              maximum: 2147483647
+                              minimum: 0
+                              type: integer
+                              description: 'How many pods must be scheduled together, and Ready for the
+                                clique to be available. Absent: the first non-zero replicas. Cannot be
+                                changed.'
+                            startsAfter:
+                              description: Cliques that must be available before this one's containers
+                                start. Used with CliqueStartupTypeExplicit only. Cannot be changed.
+                              type: array
+                              items:
+                                type: string
+                            autoScalingConfig:
+                              required:
+                              - maxReplicas
+                              type: object
+                              description: Gives the clique a HorizontalPodAutoscaler. Not for members
+                                of a scaling group.
+                              properties:
+                                minReplicas:
+                                  maximum: 2147483647
+                                  minimum: 0
+                                  type: integer
+                                  description: 'The autoscaler''s lower bound. Absent: the replicas beside
+                                    it.'
+                                maxReplicas:
+                                  description: The autoscaler's upper bound.
+                                  maximum: 2147483647
+                                  minimum: 1
+                                  type: integer
+                                metrics:
+                                  description: The metrics of an autoscaling/v2 HorizontalPodAutoscaler.
+                                  type: array
+                                  items:
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                              x-kubernetes-preserve-unknown-fields: true
+                          x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-preserve-unknown-fields: true
+                  podCliqueScalingGroups:
+                    description: Cliques that scale together. None can be added, removed or renamed later.
+                    type: array
+                    items:
+                      required:
+                      - name
+                      - cliqueNames
+                      type: object
+                      properties:
+                        name:
+                          description: Unique in the set, and part of every member pod's name.
+                          type: string
+                        cliqueNames:
+                          description: The member cliques. A clique is in one group at most. Cannot be
+                            changed.
+                          type: array
+                          items:
+                            type: string
+                        replicas:
+                          default: 1
+                          description: How many copies of the members to run. 0 means none.
+                          maximum: 2147483647
+                          minimum: 0
+                          type: integer
+                        minAvailable:
+                          default: 1
+                          description: How many replicas start with the base gang, and must be available.
+                            Each further replica is a gang of its own. Cannot be changed.
+                          maximum: 2147483647
+                          minimum: 1
+                          type: integer
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          description: Put on the PodCliqueScalingGroup.
+                          type: object
+                        scaleConfig:
+                          required:
+                          - maxReplicas
+                          type: object
+                          description: Gives the group a HorizontalPodAutoscaler.
+                          properties:
+                            minReplicas:
+                              maximum: 2147483647
+                              minimum: 0
+                              type: integer
+                              description: 'The autoscaler''s lower bound. Absent: the replicas beside
+                                it.'
+                            maxReplicas:
+                              description: The autoscaler's upper bound.
+                              maximum: 2147483647
+                              minimum: 1
+                              type: integer
+                            metrics:
+                              description: The metrics of an autoscaling/v2 HorizontalPodAutoscaler.
+                              type: array
+                              items:
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        topologyConstraint:
+                          type: object
+                          description: Packs each replica of the group. Cannot be changed.
+                          properties:
+                            topologyName:
+                              type: string
+                              description: 'The ClusterTopologyBinding that defines the domains. A set
+                                uses one. Absent everywhere: the cluster''s only binding.'
+                            pack:
+                              type: object
+                              description: The domain to pack into, such as rack.
+                              properties:
+                                required:
+                                  maxLength: 63
+                                  pattern: ^[a-z][a-z0-9-]*$
+                                  type: string
+                                  description: The pods must share one such domain.
+                                preferred:
+                                  maxLength: 63
+                                  pattern: ^[a-z][a-z0-9-]*$
+                                  type: string
+                                  description: The pods should share one such domain.
+                              x-kubernetes-preserve-unknown-fields: true
+                            packDomain:
+                              maxLength: 63
+                              pattern: ^[a-z][a-z0-9-]*$
+                              type: string
+                              description: An older spelling of pack.required.
+                          x-kubernetes-preserve-unknown-fields: true
+                        resourceSharing:
+                          description: Device claims of the group or of each replica. Cannot be changed.
+                          type: array
+                          items:
+                            required:
+                            - name
+                            - scope
+                            type: object
+                            properties:
+                              name:
+                                description: An entry of resourceClaimTemplates, else a ResourceClaimTemplate.
+                                type: string
+                              namespace:
+                                type: string
+                                description: 'The ResourceClaimTemplate''s namespace. Absent: the set''s.
+                                  The operator''s configuration must allow any other.'
+                              scope:
+                                description: One claim for all replicas of the set, group or clique, or
+                                  one for each.
+                                enum:
+                                - AllReplicas
+                                - PerReplica
+                                type: string
+                              filter:
+                                type: object
+                                description: 'Which pods get the claim. Absent: all. Not at a clique''s
+                                  level.'
+                                properties:
+                                  childCliqueNames:
+                                    description: Cliques whose pods get the claim.
+                                    type: array
+                                    items:
+                                      type: string
+                                  childScalingGroupNames:
+                                    description: Scaling groups whose pods get the claim. At the set's
+                                      level only.
+                                    type: array
+                                    items:
+                                      type: string
+                                x-kubernetes-preserve-unknown-fields: true
+                            x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-preserve-unknown-fields: true
+                  cliqueStartupType:
+                    default: CliqueStartupTypeAnyOrder
+                    description: Whether cliques start at once, in the order listed, or as startsAfter
+                      says. Cannot be changed.
+                    enum:
+                    - CliqueStartupTypeAnyOrder
+                    - CliqueStartupTypeInOrder
+                    - CliqueStartupTypeExplicit
+                    type: string
+                  priorityClassName:
+                    type: string
+                    description: The PriorityClass of the gangs and pods. A change replaces the pods.
+                  schedulingPolicy:
+                    type: object
+                    description: Queue, timeout, preemption and placement, for whichever scheduler is
+                      used.
+                    properties:
+                      queue:
+                        type: string
+                        description: 'The queue or quota to charge. It wins over a scheduler''s own queue
+                          label or annotation. Absent: that label, else the backend''s default queue.'
+                      minResources:
+                        description: 'Resource names and quantities that must be free before a gang starts.
+                          Absent: the sum of the requests of its minimum pods.'
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      scheduleTimeoutSeconds:
+                        maximum: 2147483647
+                        minimum: 1
+                        type: integer
+                        description: 'A gang that has never been whole and is still partly bound after
+                          this long frees its nodes and tries again. Absent: it waits for ever.'
+                      preemptible:
+                        type: boolean
+                        description: 'Whether the scheduler may evict the gang for other work. Absent:
+                          the scheduler decides, usually from the priority.'
+                      placement:
+                        enum:
+                        - Pack
+                        - Spread
+                        - Balanced
+                        type: string
+                        description: Prefer few nodes (Pack), many nodes (Spread), or leave it to the
+                          scheduler (Balanced, the same as absent).
+                    x-kubernetes-preserve-unknown-fields: true
+                  headlessServiceConfig:
+                    type: object
+                    description: The headless Service that each replica gets.
+                    properties:
+                      publishNotReadyAddresses:
+                        default: true
+                        description: Whether pods can be found in DNS before they are Ready.
+                        type: boolean
+                    x-kubernetes-preserve-unknown-fields: true
+                  terminationDelay:
+                    default: 4h
+                    description: How long a gang that was once scheduled may stay below its minimum before
+                      it is restarted, such as 90s or 1h30m.
+                    type: string
+                  topologyConstraint:
+                    type: object
+                    description: Packs each replica of the set, scaled gangs included. Cannot be changed.
+                    properties:
+                      topologyName:
+                        type: string
+                        description: 'The ClusterTopologyBinding that defines the domains. A set uses
+                          one. Absent everywhere: the cluster''s only binding.'
+                      pack:
+                        type: object
+                        description: The domain to pack into, such as rack.
+                        properties:
+                          required:
+                            maxLength: 63
+                            pattern: ^[a-z][a-z0-9-]*$
+                            type: string
+                            description: The pods must share one such domain.
+                          preferred:
+                            maxLength: 63
+                            pattern: ^[a-z][a-z0-9-]*$
+                            type: string
+                            description: The pods should share one such domain.
+                        x-kubernetes-preserve-unknown-fields: true
+                      packDomain:
+                        maxLength: 63
+                        pattern: ^[a-z][a-z0-9-]*$
+                        type: string
+                        description: An older spelling of pack.required.
+                    x-kubernetes-preserve-unknown-fields: true
+                  resourceClaimTemplates:
+                    description: Device claim templates for resourceSharing. Cannot be changed.
+                    type: array
+                    items:
+                      required:
+                      - name
+                      - templateSpec
+                      type: object
+                      properties:
+                        name:
+                          description: The name by which resourceSharing refers to it.
+                          type: string
+                        templateSpec:
+                          description: A resource.k8s.io/v1 ResourceClaimTemplateSpec.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-preserve-unknown-fields: true
+                  resourceSharing:
+                    description: Device claims of the set or of each replica. Cannot be changed.
+                    type: array
+                    items:
+                      required:
+                      - name
+                      - scope
+                      type: object
+                      properties:
+                        name:
+                          description: An entry of resourceClaimTemplates, else a ResourceClaimTemplate.
+                          type: string
+                        namespace:
+                          type: string
+                          description: 'The ResourceClaimTemplate''s namespace. Absent: the set''s. The
+                            operator''s configuration must allow any other.'
+                        scope:
+                          description: One claim for all replicas of the set, group or clique, or one
+                            for each.
+                          enum:
+                          - AllReplicas
+                          - PerReplica
+                          type: string
+                        filter:
+                          type: object
+                          description: 'Which pods get the claim. Absent: all. Not at a clique''s level.'
+                          properties:
+                            childCliqueNames:
+                              description: Cliques whose pods get the claim.
+                              type: array
+                              items:
+                                type: string
+                            childScalingGroupNames:
+                              description: Scaling groups whose pods get the claim. At the set's level
+                                only.
+                              type: array
+                              items:
+                                type: string
+                          x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            type: object
+            description: What the operator last saw.
+            properties:
+              observedGeneration:
+                type: integer
+                default: -1
+                description: The metadata.generation that this status, and that of the set's children,
+                  describes. -1 until the operator has taken up the set.
+              conditions:
+                description: The latest observations.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                      description: What the condition is about.
+                    status:
+                      type: string
+                      description: True, False or Unknown.
+                    reason:
+                      type: string
+                      description: Why, in one CamelCase word.
+                    message:
+                      type: string
+                      description: Why, in a sentence.
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                      description: When the status last changed.
+                    observedGeneration:
+                      type: integer
+                      description: The generation it describes.
+              lastErrors:
+                description: Errors that have not been overcome.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    code:
+                      type: string
+                      description: The kind of error.
+                    description:
+                      type: string
+                      description: What went wrong.
+                    observedAt:
+                      format: date-time
+                      type: string
+                      description: When it went wrong.
+              replicas:
+                type: integer
+                description: The replicas asked for.
+              availableReplicas:
+                type: integer
+                description: Replicas in which every clique and group has its minimum Ready.
+              updatedReplicas:
+                type: integer
+                description: Available replicas made from the current template.
+              hpaPodSelector:
+                type: string
+                description: Selects the pods, for autoscalers.
+              currentGenerationHash:
+                type: string
+                description: The hash of the accepted template.
+              updateProgress:
+                type: object
+                description: The latest update.
+                properties:
+                  updateStartedAt:
+                    format: date-time
+                    type: string
+                    description: When the update began.
+                  updateEndedAt:
+                    format: date-time
+                    type: string
+                    description: When it ended; absent while it runs.
+                  updatedPodCliquesCount:
+                    type: integer
+                    description: Standalone cliques updated.
+                  totalPodCliquesCount:
+                    type: integer
+                    description: Standalone cliques in all.
+                  updatedPodCliqueScalingGroupsCount:
+                    type: integer
+                    description: Scaling groups updated.
+                  totalPodCliqueScalingGroupsCount:
+                    type: integer
+                    description: Scaling groups in all.
+                  currentlyUpdating:
+                    description: Replicas whose turn it is.
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        updateStartedAt:
+                          format: date-time
+                          type: string
+                          description: When the update began.
+                        updateEndedAt:
+                          format: date-time
+                          type: string
+                          description: When it ended; absent while it runs.
+                        replicaIndex:
+                          type: integer
+                          description: The index of the set's replica.
+                  waitingFor:
+                    type: string
+                    description: What must happen before it goes on.
+              scalingProgress:
+                type: object
+                description: A change of scale that Grove's operator had begun. Never written here.
+                properties:
+                  scaleOutReplicaIndices:
+                    description: Replicas being added.
+                    type: array
+                    items:
+                      type: integer
+                  scaleInReplicaIndices:
+                    description: Replicas being removed.
+                    type: array
+                    items:
+                      type: integer
               podGangStatuses:
                 description: The state of the set's gangs.
                 type: array

@@ -14,6 +14,8 @@ spec:
     singular: podgang
     shortNames:
     - pg
+  conversion:
+    strategy: None
   versions:
   - name: v1alpha1
     served: true

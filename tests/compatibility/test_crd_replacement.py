@@ -131,4 +131,6 @@ def test_over_alpha_8_whose_cluster_topology_holds_our_short_name(cluster, shell
 
     assert condition(cluster.get(kinds.CRD, BINDINGS), "NamesAccepted")["status"] == "True"
     assert cluster.get(kinds.BINDING, "grove-topology")["spec"] == binding()["spec"]
-    assert "is valid" in shell("kubectl get pcs/packed ct/grove-topology -o yaml | grove-backends validate -")
+    assert "is valid" in shell(
+        "kubectl get pcs/packed ct/grove-topology -o yaml | grove-backends validate -"
+    )

@@ -52,7 +52,9 @@ def has_ranks(backend, objects):
         if group := tags.get(labels.GROUP):
             unit = f"{group}-{tags[labels.GROUP_REPLICA_INDEX]}"
             members = [f"{unit}-{name}" for name in groups[group]["spec"]["cliqueNames"]]
-            before = sum(sizes[m]["replicas"] for m in members[: members.index(tags[labels.CLIQUE])])
+            before = sum(
+                sizes[m]["replicas"] for m in members[: members.index(tags[labels.CLIQUE])]
+            )
             tags[labels.GROUP_POD_INDEX] = str(before + int(tags[labels.POD_INDEX]))
             source = {"fieldRef": {"fieldPath": f"metadata.labels['{labels.GROUP_POD_INDEX}']"}}
             added["GROVE_PCSG_INDEX"] = {"name": "GROVE_PCSG_POD_INDEX", "valueFrom": source}

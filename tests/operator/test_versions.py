@@ -25,7 +25,7 @@ def test_a_set_is_written_scaled_and_exported_in_either_version(sandbox, cluster
     cluster.apply(manifest)
     script = f"""
         kubectl scale -n {cluster.namespace} pclq s-0-x-0-b --replicas 2
-        kubectl get -n {cluster.namespace} pcs,pcsg,pclq,pg.scheduler.grove.io -o yaml | tee all.yaml
+        kubectl get -n {cluster.namespace} pcs,pcsg,pclq,podgangs -o yaml | tee all.yaml
         grove-backends validate all.yaml
     """
     printed = paste(sandbox, script, tmp_path, cwd=tmp_path)

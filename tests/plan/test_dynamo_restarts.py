@@ -18,7 +18,9 @@ COMPONENTS = {
 def restart(model, name, stamp):
     spec = model.owner["spec"]
     cliques = [
-        {**entry, "annotations": {RESTART: stamp}} if entry["name"] in COMPONENTS[name][1] else entry
+        {**entry, "annotations": {RESTART: stamp}}
+        if entry["name"] in COMPONENTS[name][1]
+        else entry
         for entry in spec["template"]["cliques"]
     ]
     model.patch(kinds.SET, "s", {"spec": {"template": {"cliques": cliques}}})

@@ -14,10 +14,135 @@ spec:
     singular: clustertopologybinding
     shortNames:
     - ct
+    - ctb
+  conversion:
+    strategy: None
   versions:
   - name: v1alpha1
     served: true
     storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Domains
+      type: string
+      jsonPath: .spec.levels[*].domain
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: Maps portable domain names, such as rack, to this cluster's node labels.
+        required:
+        - spec
+        type: object
+        properties:
+          apiVersion:
+            type: string
+            description: The API group and version of this object.
+          kind:
+            type: string
+            description: The kind of this object.
+          metadata:
+            type: object
+          spec:
+            required:
+            - levels
+            type: object
+            description: The cluster's levels.
+            properties:
+              levels:
+                description: The levels, widest first.
+                minItems: 1
+                type: array
+                items:
+                  required:
+                  - domain
+                  - key
+                  type: object
+                  properties:
+                    domain:
+                      description: The name that workloads use, such as zone, rack or host.
+                      maxLength: 63
+                      pattern: ^[a-z][a-z0-9-]*$
+                      type: string
+                    key:
+                      description: The node label whose value identifies it.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+              schedulerTopologyBindings:
+                description: Topology objects that someone else manages. They are compared with levels
+                  and never written. For any other scheduler that needs one, the operator creates it.
+                type: array
+                items:
+                  required:
+                  - schedulerName
+                  - topologyReference
+                  type: object
+                  properties:
+                    schedulerName:
+                      description: The scheduler that reads the topology.
+                      type: string
+                    topologyReference:
+                      description: The name of that scheduler's topology object.
+                      type: string
+          status:
+            type: object
+            description: What the operator last saw.
+            properties:
+              observedGeneration:
+                type: integer
+                description: The metadata.generation that this status describes.
+              conditions:
+                description: The latest observations.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                      description: What the condition is about.
+                    status:
+                      type: string
+                      description: True, False or Unknown.
+                    reason:
+                      type: string
+                      description: Why, in one CamelCase word.
+                    message:
+                      type: string
+                      description: Why, in a sentence.
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                      description: When the status last changed.
+                    observedGeneration:
+                      type: integer
+                      description: The generation it describes.
+              schedulerTopologyStatuses:
+                description: One entry for each scheduler that has a topology object.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    schedulerName:
+                      type: string
+                      description: The scheduler that reads the topology.
+                    topologyReference:
+                      type: string
+                      description: The name of its topology object.
+                    inSync:
+                      type: boolean
+                      description: Whether that object has the same levels.
+                    schedulerBackendTopologyObservedGeneration:
+                      type: integer
+                      description: The generation of that object when it was compared.
+                    message:
+                      type: string
+                      description: How it differs.
+  - name: v1beta1
+    served: true
+    storage: false
     subresources:
       status: {}
     additionalPrinterColumns:

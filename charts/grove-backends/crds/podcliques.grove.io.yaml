@@ -14,10 +14,293 @@ spec:
     singular: podclique
     shortNames:
     - pclq
+  conversion:
+    strategy: None
   versions:
   - name: v1alpha1
     served: true
     storage: true
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+        labelSelectorPath: .status.hpaPodSelector
+    additionalPrinterColumns:
+    - name: MinAvail
+      type: integer
+      jsonPath: .spec.minAvailable
+    - name: Replicas
+      type: integer
+      jsonPath: .spec.replicas
+    - name: Ready
+      type: integer
+      jsonPath: .status.readyReplicas
+    - name: Scheduled
+      type: integer
+      jsonPath: .status.scheduledReplicas
+    - name: Updated
+      type: integer
+      jsonPath: .status.updatedReplicas
+    - name: Gated
+      type: integer
+      jsonPath: .status.scheduleGatedReplicas
+      priority: 1
+    - name: MinBreached
+      type: string
+      jsonPath: .status.conditions[?(@.type=="MinAvailableBreached")].status
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: The pods of one role in one replica of a PodCliqueSet. The operator creates it; users
+          change only spec.replicas.
+        required:
+        - spec
+        type: object
+        properties:
+          apiVersion:
+            type: string
+            description: The API group and version of this object.
+          kind:
+            type: string
+            description: The kind of this object.
+          metadata:
+            type: object
+          spec:
+            required:
+            - podSpec
+            type: object
+            description: The clique's template, with full names in startsAfter.
+            properties:
+              roleName:
+                type: string
+                description: 'A name for the role, unique in the set. Absent: the clique''s name.'
+              podSpec:
+                description: A core/v1 PodSpec. Its schedulerName selects the backend; changing that switches
+                  backend, and changing anything else replaces the pods.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              replicas:
+                description: How many pods to run. 0 means none.
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+                x-kubernetes-validations:
+                - rule: self <= 10000
+                  message: the limit is 10,000 pods a PodGang
+              minAvailable:
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+                description: 'How many pods must be scheduled together, and Ready for the clique to be
+                  available. Absent: the first non-zero replicas. Cannot be changed.'
+              startsAfter:
+                description: Cliques that must be available before this one's containers start. Used with
+                  CliqueStartupTypeExplicit only. Cannot be changed.
+                type: array
+                items:
+                  type: string
+              autoScalingConfig:
+                required:
+                - maxReplicas
+                type: object
+                description: Gives the clique a HorizontalPodAutoscaler. Not for members of a scaling
+                  group.
+                properties:
+                  minReplicas:
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                    description: 'The autoscaler''s lower bound. Absent: the replicas beside it.'
+                  maxReplicas:
+                    description: The autoscaler's upper bound.
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  metrics:
+                    description: The metrics of an autoscaling/v2 HorizontalPodAutoscaler.
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+          status:
+            type: object
+            description: What the operator last saw.
+            properties:
+              observedGeneration:
+                type: integer
+                description: The metadata.generation that this status describes.
+              conditions:
+                description: The latest observations.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                      description: What the condition is about.
+                    status:
+                      type: string
+                      description: True, False or Unknown.
+                    reason:
+                      type: string
+                      description: Why, in one CamelCase word.
+                    message:
+                      type: string
+                      description: Why, in a sentence.
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                      description: When the status last changed.
+                    observedGeneration:
+                      type: integer
+                      description: The generation it describes.
+              lastErrors:
+                description: Errors that have not been overcome.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    code:
+                      type: string
+                      description: The kind of error.
+                    description:
+                      type: string
+                      description: What went wrong.
+                    observedAt:
+                      format: date-time
+                      type: string
+                      description: When it went wrong.
+              replicas:
+                type: integer
+                description: Pods that are not terminating, and pods that are held back.
+              readyReplicas:
+                type: integer
+                description: Pods that are Ready.
+              scheduledReplicas:
+                type: integer
+                description: Pods that are bound to a node.
+              scheduleGatedReplicas:
+                type: integer
+                description: Pods that are held back or carry a scheduling gate.
+              updatedReplicas:
+                type: integer
+                description: Pods made from the current template.
+              hpaPodSelector:
+                type: string
+                description: Selects the pods, for autoscalers.
+              currentPodTemplateHash:
+                type: string
+                description: The clique's template hash that was last rolled out in full.
+              currentPodCliqueSetGenerationHash:
+                type: string
+                description: The set's template hash that was last rolled out in full.
+              updateProgress:
+                type: object
+                description: The latest update.
+                properties:
+                  updateStartedAt:
+                    format: date-time
+                    type: string
+                    description: When the update began.
+                  updateEndedAt:
+                    format: date-time
+                    type: string
+                    description: When it ended; absent while it runs.
+                  podCliqueSetGenerationHash:
+                    type: string
+                    description: The set's template hash that is being rolled out.
+                  podTemplateHash:
+                    type: string
+                    description: The clique's template hash that is being rolled out.
+                  readyPodsSelectedToUpdate:
+                    type: object
+                    description: Ready pods, which are replaced one at a time.
+                    properties:
+                      current:
+                        type: string
+                        description: The pod being replaced.
+                      completed:
+                        description: The pods already replaced.
+                        type: array
+                        items:
+                          type: string
+                      readyBefore:
+                        type: integer
+                        description: How many pods were Ready before the current one was deleted.
+              scheduledOnce:
+                type: object
+                description: Present once the minimum has been bound. It arms gang termination.
+                properties:
+                  incarnation:
+                    description: The run of the gang in which it happened.
+                    type: string
+                  minAvailable:
+                    description: The minimum that was reached.
+                    type: integer
+              failures:
+                type: object
+                description: Recent pod failures, from which replacements back off.
+                properties:
+                  count:
+                    description: Failures in the current run of them.
+                    type: integer
+                  since:
+                    format: date-time
+                    type: string
+                    description: When the run began.
+                  lastAt:
+                    format: date-time
+                    type: string
+                    description: When the latest one happened.
+              podTemplates:
+                description: The templates that its pods may have, oldest first. Absent if they all have
+                  currentPodTemplateHash.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    hash:
+                      description: A value of the label grove.io/pod-template-hash.
+                      type: string
+                    since:
+                      format: date-time
+                      type: string
+                      description: From when new pods were made from it.
+              finished:
+                description: Pods that have succeeded, and do not run again.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    podTemplateHash:
+                      description: The template that they were made from.
+                      type: string
+                    nodes:
+                      additionalProperties:
+                        type: string
+                      description: The node of each, by pod index. Empty once the pod has gone with its
+                        node.
+                      type: object
+              waiting:
+                type: object
+                description: Why some pods are not running yet.
+                properties:
+                  reason:
+                    type: string
+                    description: One word, the same on every backend.
+                  message:
+                    type: string
+                    description: What is awaited, in a sentence.
+                  detail:
+                    type: string
+                    description: The scheduler's or API server's own words.
+  - name: v1beta1
+    served: true
+    storage: false
     subresources:
       status: {}
       scale:

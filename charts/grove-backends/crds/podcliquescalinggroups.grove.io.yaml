@@ -14,10 +14,203 @@ spec:
     singular: podcliquescalinggroup
     shortNames:
     - pcsg
+  conversion:
+    strategy: None
   versions:
   - name: v1alpha1
     served: true
     storage: true
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+        labelSelectorPath: .status.selector
+    additionalPrinterColumns:
+    - name: MinAvail
+      type: integer
+      jsonPath: .spec.minAvailable
+    - name: Replicas
+      type: integer
+      jsonPath: .spec.replicas
+    - name: Available
+      type: integer
+      jsonPath: .status.availableReplicas
+    - name: Scheduled
+      type: integer
+      jsonPath: .status.scheduledReplicas
+    - name: Updated
+      type: integer
+      jsonPath: .status.updatedReplicas
+    - name: PCLQs-Updated
+      type: integer
+      jsonPath: .status.updateProgress.updatedPodCliquesCount
+    - name: PCLQs-Total
+      type: integer
+      jsonPath: .status.updateProgress.totalPodCliquesCount
+    - name: MinBreached
+      type: string
+      jsonPath: .status.conditions[?(@.type=="MinAvailableBreached")].status
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: Cliques that scale together, such as the leader and workers of one model instance.
+          The operator creates it; users change only spec.replicas.
+        required:
+        - spec
+        type: object
+        properties:
+          apiVersion:
+            type: string
+            description: The API group and version of this object.
+          kind:
+            type: string
+            description: The kind of this object.
+          metadata:
+            type: object
+          spec:
+            required:
+            - cliqueNames
+            type: object
+            description: The group's size and members.
+            properties:
+              replicas:
+                default: 1
+                description: How many copies of the member cliques to run.
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+                x-kubernetes-validations:
+                - rule: self <= 100000
+                  message: the limit is 100,000 pods a set
+              minAvailable:
+                default: 1
+                description: How many replicas belong to the base gang. Each further one is a gang.
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+              cliqueNames:
+                description: The member cliques, as the template names them.
+                type: array
+                items:
+                  type: string
+          status:
+            type: object
+            description: What the operator last saw.
+            properties:
+              observedGeneration:
+                type: integer
+                description: The metadata.generation that this status describes.
+              conditions:
+                description: The latest observations.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                      description: What the condition is about.
+                    status:
+                      type: string
+                      description: True, False or Unknown.
+                    reason:
+                      type: string
+                      description: Why, in one CamelCase word.
+                    message:
+                      type: string
+                      description: Why, in a sentence.
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                      description: When the status last changed.
+                    observedGeneration:
+                      type: integer
+                      description: The generation it describes.
+              lastErrors:
+                description: Errors that have not been overcome.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    code:
+                      type: string
+                      description: The kind of error.
+                    description:
+                      type: string
+                      description: What went wrong.
+                    observedAt:
+                      format: date-time
+                      type: string
+                      description: When it went wrong.
+              replicas:
+                type: integer
+                description: The replicas asked for.
+              scheduledReplicas:
+                type: integer
+                description: Replicas in which every clique has its minimum bound.
+              availableReplicas:
+                type: integer
+                description: Replicas in which every clique has its minimum Ready.
+              updatedReplicas:
+                type: integer
+                description: Available replicas made from the current template.
+              selector:
+                type: string
+                description: Selects the pods, for autoscalers.
+              currentPodCliqueSetGenerationHash:
+                type: string
+                description: The set's template hash that was last rolled out in full.
+              updateProgress:
+                type: object
+                description: The latest update.
+                properties:
+                  updateStartedAt:
+                    format: date-time
+                    type: string
+                    description: When the update began.
+                  updateEndedAt:
+                    format: date-time
+                    type: string
+                    description: When it ended; absent while it runs.
+                  podCliqueSetGenerationHash:
+                    type: string
+                    description: The set's template hash that is being rolled out.
+                  updatedPodCliquesCount:
+                    type: integer
+                    description: Member cliques updated.
+                  totalPodCliquesCount:
+                    type: integer
+                    description: Member cliques in all.
+                  readyReplicaIndicesSelectedToUpdate:
+                    type: object
+                    description: Available replicas, which are replaced one at a time.
+                    properties:
+                      current:
+                        type: integer
+                        description: The index of the replica being replaced.
+                      completed:
+                        description: The indices already replaced.
+                        type: array
+                        items:
+                          type: integer
+              scheduledOnce:
+                type: object
+                description: Present once the minimum has been bound. It arms gang termination.
+                properties:
+                  incarnation:
+                    default: ""
+                    description: The run of the gang in which it happened.
+                    type: string
+                  minAvailable:
+                    default: 0
+                    description: The minimum that was reached.
+                    type: integer
+  - name: v1beta1
+    served: true
+    storage: false
     subresources:
       status: {}
       scale:
