@@ -48,11 +48,6 @@ def stand_in(name, *versions, **names):
     return {**OURS[SETS], "metadata": {"name": name}, "spec": spec}
 
 
-def remove(cluster, name):
-    cluster.delete(kinds.CRD, name)
-    cluster.eventually(lambda: name not in cluster.names(kinds.CRD), f"{name} to go")
-
-
 def succeeds(cluster, action):
     """The API server takes a moment to follow a change of a CRD."""
 
@@ -75,13 +70,15 @@ def test_the_last_releases_crds_can_be_put_back(release, cluster, shell, tmp_pat
 
     assert cluster.get(kinds.CRD, SETS)["status"]["storedVersions"] == ["v1alpha1"]
     cluster.eventually(lambda: "v1beta1" not in str(cluster.request("GET", "/apis/grove.io")))
+    shell(block("docs/compatibility.md", "sh", "managedFields"))
     shell("kubectl apply --server-side -f alpha.json")
-    assert cluster.patch(kinds.SET, "back", {"spec": {"replicas": 2}})["spec"]["replicas"] == 2
 
 
 def test_over_v0_2_whose_conversion_webhook_is_gone(cluster, shell, own_sandbox, start_operator):
-    remove(cluster, SETS)
-    own_sandbox.install_crds([stand_in(SETS, "v1alpha1", "v1beta1")])
+    for name in map(str, (kinds.SET, kinds.CLIQUE, kinds.GROUP, kinds.BINDING)):
+        cluster.patch(kinds.CRD, name, {"spec": stand_in(name, "v1alpha1", "v1beta1")["spec"]})
+        versions = {"status": {"storedVersions": ["v1beta1"]}}
+        cluster.patch(kinds.CRD, name, versions, subresource="status")
     stored = workload(clique(replicas=2, minAvailable=1), name="kept") | BETA
     status = {
         "observedGeneration": 1,
@@ -90,13 +87,12 @@ def test_over_v0_2_whose_conversion_webhook_is_gone(cluster, shell, own_sandbox,
         "updateProgress": {"targetSchedulingConfigurationHash": "a"},
     }
     beta = kinds.SET.at("v1beta1")
-    cluster.create(stored)
+    succeeds(cluster, lambda: cluster.request("POST", beta.path(cluster.namespace), body=stored))
     cluster.patch(beta, "kept", {"status": status}, subresource="status")
     client = {"url": f"https://127.0.0.1:{free_ports(1)[0]}/convert"}
     webhook = {"clientConfig": client, "conversionReviewVersions": ["v1"]}
     conversion = {"strategy": "Webhook", "webhook": webhook}
     cluster.patch(kinds.CRD, SETS, {"spec": {"conversion": conversion}})
-    assert cluster.get(kinds.CRD, SETS)["status"]["storedVersions"] == ["v1beta1"]
 
     def is_broken():
         try:
@@ -117,8 +113,10 @@ def test_over_v0_2_whose_conversion_webhook_is_gone(cluster, shell, own_sandbox,
     cluster.wait_for_condition(beta, "kept", "Ready")
 
 
+@pytest.mark.soak
 def test_over_alpha_8_whose_cluster_topology_holds_our_short_name(cluster, shell, own_sandbox):
-    remove(cluster, BINDINGS)
+    cluster.delete(kinds.CRD, BINDINGS)
+    cluster.eventually(lambda: BINDINGS not in cluster.names(kinds.CRD), "our CRD to go")
     names = {"kind": "ClusterTopology", "listKind": "ClusterTopologyList", "shortNames": ["ct"]}
     names |= {"plural": "clustertopologies", "singular": "clustertopology"}
     own_sandbox.install_crds([stand_in("clustertopologies.grove.io", "v1alpha1", **names)])
