@@ -208,6 +208,11 @@ spec:
                     format: date-time
                     type: string
                     description: When it ended; absent while it runs.
+                  lastProgressedAt:
+                    format: date-time
+                    type: string
+                    description: When a step last began or ended. progressDeadline counts from it. Absent
+                      while the set's replica awaits its turn, and once the update has ended.
                   podCliqueSetGenerationHash:
                     type: string
                     description: The set's template hash that is being rolled out.
@@ -216,11 +221,16 @@ spec:
                     description: The clique's template hash that is being rolled out.
                   readyPodsSelectedToUpdate:
                     type: object
-                    description: Ready pods, which are replaced one at a time.
+                    description: The Ready pods that the update has chosen.
                     properties:
                       current:
                         type: string
                         description: The pod being replaced.
+                      further:
+                        description: Pods that are being replaced beside it.
+                        type: array
+                        items:
+                          type: string
                       completed:
                         description: The pods already replaced.
                         type: array
@@ -228,7 +238,10 @@ spec:
                           type: string
                       readyBefore:
                         type: integer
-                        description: How many pods were Ready before the current one was deleted.
+                        description: How many pods were Ready before these were deleted.
+                  updatedScheduledReplicas:
+                    type: integer
+                    description: 'While it runs: pods of the new template that are bound to a node.'
               scheduledOnce:
                 type: object
                 description: Present once the minimum has been bound. It arms gang termination.

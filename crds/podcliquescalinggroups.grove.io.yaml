@@ -173,6 +173,11 @@ spec:
                     format: date-time
                     type: string
                     description: When it ended; absent while it runs.
+                  lastProgressedAt:
+                    format: date-time
+                    type: string
+                    description: When a step last began or ended. progressDeadline counts from it. Absent
+                      while the set's replica awaits its turn, and once the update has ended.
                   podCliqueSetGenerationHash:
                     type: string
                     description: The set's template hash that is being rolled out.
@@ -184,11 +189,16 @@ spec:
                     description: Member cliques in all.
                   readyReplicaIndicesSelectedToUpdate:
                     type: object
-                    description: Available replicas, which are replaced one at a time.
+                    description: The available replicas that the update has chosen.
                     properties:
                       current:
                         type: integer
                         description: The index of the replica being replaced.
+                      further:
+                        description: Indices that are being replaced beside it.
+                        type: array
+                        items:
+                          type: integer
                       completed:
                         description: The indices already replaced.
                         type: array

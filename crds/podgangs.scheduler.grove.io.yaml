@@ -312,6 +312,9 @@ spec:
                         spare:
                           description: Whether it holds a pod beyond the minimum.
                           type: boolean
+                        step:
+                          description: Whether it holds a step of a Coherent update, beside earlier cohorts.
+                          type: boolean
                         policy:
                           description: With a seal, a digest of the scheduling policy that it last followed.
                           type: string
@@ -320,6 +323,11 @@ spec:
                     maximum: 2147483647
                     minimum: 0
                     type: integer
+                  retiredPods:
+                    description: The UIDs of single pods that are to go, and make room for a step's cohort.
+                    type: array
+                    items:
+                      type: string
               restarts:
                 maximum: 2147483647
                 minimum: 0

@@ -61,6 +61,8 @@ def _section(path: str, node: Obj, listed: dict[str, str]) -> Iterator[str]:
 
 
 def _type(field: Obj) -> str:
+    if "x-kubernetes-int-or-string" in field:
+        return "integer or string"
     if "enum" in field:
         return ", ".join(f"`{value}`" for value in field["enum"])
     if "items" in field:

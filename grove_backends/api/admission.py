@@ -24,6 +24,7 @@ from grove_backends.api.rules import (
     gangs,
     paths,
     pods,
+    rollouts,
     scaling,
     scheduling,
     sizes,
@@ -77,7 +78,12 @@ def review(manifest: Obj, previous: Obj | None = None) -> Review:
     old = _open(previous, SetSpec)[0] if previous else None
     spec = _resolve(written, old)
     name = _text(manifest, "name")
-    warnings = [*scaling.warn(written), *startup.warn(spec), *pods.warn(name, spec)]
+    warnings = [
+        *scaling.warn(written),
+        *rollouts.warn(written),
+        *startup.warn(spec),
+        *pods.warn(name, spec),
+    ]
 
     found = _first(_check_set(manifest, written, spec))
     if previous and old:
@@ -147,6 +153,7 @@ def _check_set(manifest: Obj, written: SetSpec, spec: SetSpec) -> Iterator[Probl
     yield from scaling.check(spec, newer)
     yield from sizes.check(name, _text(manifest, "namespace") or "default", spec)
     yield from startup.check(spec)
+    yield from rollouts.check(spec)
     yield from topology.check(spec)
     yield from scheduling.check(paths.TEMPLATE, spec.template)
     yield from pods.check(spec, newer)

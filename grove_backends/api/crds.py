@@ -38,6 +38,7 @@ def _set_crd() -> Obj:
         _column("Switch", ".status.switch.progress"),
         _column("Accepted", _condition("Accepted")),
         _column("Waiting", ".status.waiting.reason"),
+        _column("Update", _condition("UpdateInProgress", "reason"), wide=True),
     ]
     return _crd(PodCliqueSet, "pcs", schema, columns, selector=".status.hpaPodSelector")
 
@@ -142,8 +143,8 @@ def _column(name: str, path: str, kind: str = "string", *, wide: bool = False) -
     return {"name": name, "type": kind, "jsonPath": path, **({"priority": 1} if wide else {})}
 
 
-def _condition(name: str) -> str:
-    return f'.status.conditions[?(@.type=="{name}")].status'
+def _condition(name: str, field: str = "status") -> str:
+    return f'.status.conditions[?(@.type=="{name}")].{field}'
 
 
 def _schema(model: type[Resource], *, defaults: bool = False) -> Obj:

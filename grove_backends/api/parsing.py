@@ -14,6 +14,7 @@ M = TypeVar("M", bound=BaseModel)
 _EXPECTED = {
     "string_type": "a string",
     "int_type": "an integer",
+    "int_or_string_type": "an integer or a percentage",
     "float_type": "a number",
     "bool_type": "true or false",
     "list_type": "a list",

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from grove_backends.api.base import Count, Model, Positive, Resource, Time
-from grove_backends.api.status import ScalableStatus, ScheduledOnce, UpdatePeriod, Waiting
+from grove_backends.api.status import ChildUpdate, ScalableStatus, ScheduledOnce, Waiting
 from grove_backends.api.types import Obj
 
 
@@ -45,13 +45,18 @@ class CliqueSpec(Model):
 
 class SelectedPods(Model):
     current: str | None = Field(None, description="The pod being replaced.")
+    further: list[str] = Field([], description="Pods that are being replaced beside it.")
     completed: list[str] = Field([], description="The pods already replaced.")
     ready_before: int | None = Field(
-        None, description="How many pods were Ready before the current one was deleted."
+        None, description="How many pods were Ready before these were deleted."
     )
 
+    @property
+    def under_way(self) -> list[str]:
+        return [] if self.current is None else [self.current, *self.further]
 
-class CliqueUpdate(UpdatePeriod):
+
+class CliqueUpdate(ChildUpdate):
     pod_clique_set_generation_hash: str | None = Field(
         None, description="The set's template hash that is being rolled out."
     )
@@ -59,7 +64,10 @@ class CliqueUpdate(UpdatePeriod):
         None, description="The clique's template hash that is being rolled out."
     )
     ready_pods_selected_to_update: SelectedPods | None = Field(
-        None, description="Ready pods, which are replaced one at a time."
+        None, description="The Ready pods that the update has chosen."
+    )
+    updated_scheduled_replicas: int | None = Field(
+        None, description="While it runs: pods of the new template that are bound to a node."
     )
 
 

@@ -8,6 +8,7 @@ from grove_backends.api.base import Count, Model, Positive, Resource
 from grove_backends.api.binding import Domain
 from grove_backends.api.podclique import AutoScaling, CliqueSpec
 from grove_backends.api.policy import SchedulingPolicy
+from grove_backends.api.rolling_update import RollingUpdate
 from grove_backends.api.status import Condition, ScalableStatus, UpdatePeriod, Waiting
 from grove_backends.api.types import Obj
 
@@ -93,6 +94,9 @@ class CliqueTemplate(Model):
     resource_sharing: list[Sharing] = Field(
         [], description="Device claims of the clique or of each pod. Cannot be changed."
     )
+    rolling_update: RollingUpdate | None = Field(
+        None, description="The pace of its updates. Not for members of a scaling group."
+    )
     spec: CliqueSpec = Field(description="The pods, and how many of them.")
 
 
@@ -117,6 +121,7 @@ class GroupTemplate(Model):
     resource_sharing: list[Sharing] = Field(
         [], description="Device claims of the group or of each replica. Cannot be changed."
     )
+    rolling_update: RollingUpdate | None = Field(None, description="The pace of its updates.")
 
 
 class HeadlessService(Model):
@@ -168,9 +173,10 @@ class Template(Model):
 
 
 class UpdateStrategy(Model):
-    type: Literal["RollingRecreate", "OnDelete"] = Field(
+    type: Literal["RollingRecreate", "OnDelete", "Coherent"] = Field(
         "RollingRecreate",
-        description="RollingRecreate replaces outdated pods in turn. OnDelete leaves them until "
+        description="RollingRecreate replaces outdated pods in turn. Coherent replaces the changed "
+        "cliques and groups side by side, in proportion. OnDelete leaves outdated pods until "
         "someone deletes them.",
     )
     max_unavailable: Positive = Field(
@@ -189,6 +195,7 @@ class SetSpec(Model):
 
 class ReplicaUpdate(UpdatePeriod):
     replica_index: int | None = Field(None, description="The index of the set's replica.")
+    message: str | None = Field(None, description="What it waits for, if that is known.")
 
 
 class SetUpdate(UpdatePeriod):
@@ -201,6 +208,12 @@ class SetUpdate(UpdatePeriod):
         None, description="Scaling groups in all."
     )
     currently_updating: list[ReplicaUpdate] = Field([], description="Replicas whose turn it is.")
+    in_scope_standalone_pod_cliques: list[str] = Field(
+        [], description="Under Coherent: the standalone cliques that this update changes."
+    )
+    in_scope_pod_clique_scaling_groups: list[str] = Field(
+        [], description="Under Coherent: the scaling groups that this update changes."
+    )
     waiting_for: str | None = Field(None, description="What must happen before it goes on.")
 
 

@@ -67,6 +67,9 @@ class Cohort(Model):
     )
     closed: bool = Field(False, description="Whether new pods go to another cohort.")
     spare: bool = Field(False, description="Whether it holds a pod beyond the minimum.")
+    step: bool = Field(
+        False, description="Whether it holds a step of a Coherent update, beside earlier cohorts."
+    )
     policy: str = Field(
         "", description="With a seal, a digest of the scheduling policy that it last followed."
     )
@@ -85,6 +88,9 @@ class Epoch(Model):
         [], description="The scheduler groups: pods that start together. Usually there is one."
     )
     next_cohort: Count = Field(0, description="The id of the next cohort.")
+    retired_pods: list[str] = Field(
+        [], description="The UIDs of single pods that are to go, and make room for a step's cohort."
+    )
 
 
 class Retry(Model):

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from grove_backends.api.base import Count, Model, Resource
-from grove_backends.api.status import ScalableStatus, ScheduledOnce, UpdatePeriod
+from grove_backends.api.status import ChildUpdate, ScalableStatus, ScheduledOnce
 
 
 class GroupSpec(Model):
@@ -16,17 +16,22 @@ class GroupSpec(Model):
 
 class SelectedReplicas(Model):
     current: int | None = Field(None, description="The index of the replica being replaced.")
+    further: list[int] = Field([], description="Indices that are being replaced beside it.")
     completed: list[int] = Field([], description="The indices already replaced.")
 
+    @property
+    def under_way(self) -> list[int]:
+        return [] if self.current is None else [self.current, *self.further]
 
-class GroupUpdate(UpdatePeriod):
+
+class GroupUpdate(ChildUpdate):
     pod_clique_set_generation_hash: str | None = Field(
         None, description="The set's template hash that is being rolled out."
     )
     updated_pod_cliques_count: int | None = Field(None, description="Member cliques updated.")
     total_pod_cliques_count: int | None = Field(None, description="Member cliques in all.")
     ready_replica_indices_selected_to_update: SelectedReplicas | None = Field(
-        None, description="Available replicas, which are replaced one at a time."
+        None, description="The available replicas that the update has chosen."
     )
 
 

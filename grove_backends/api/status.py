@@ -45,3 +45,11 @@ class ScalableStatus(Status):
 class UpdatePeriod(Model):
     update_started_at: Time | None = Field(None, description="When the update began.")
     update_ended_at: Time | None = Field(None, description="When it ended; absent while it runs.")
+
+
+class ChildUpdate(UpdatePeriod):
+    last_progressed_at: Time | None = Field(
+        None,
+        description="When a step last began or ended. progressDeadline counts from it. Absent "
+        "while the set's replica awaits its turn, and once the update has ended.",
+    )

@@ -24,6 +24,7 @@ from grove_backends.plan.policy.intents import (
     Move,
     Replace,
     Start,
+    Together,
     WakeAt,
 )
 from tests.support.model import Model, world
@@ -209,6 +210,8 @@ def in_words(intent, now=0):
     """For example "restart x-1-b x-1-c (step)". A cost is given unless it is free."""
     if isinstance(intent, WakeAt):
         return f"wake in {intent.time - now:g}s"
+    if isinstance(intent, Together):
+        return " + ".join(map(in_words, intent.parts))
     if isinstance(intent, Hold | EndMove):
         return f"{'hold' if isinstance(intent, Hold) else 'end move'} {intent.gang.name}"
     if isinstance(intent, Defer):

@@ -58,6 +58,10 @@ spec:
     - name: Waiting
       type: string
       jsonPath: .status.waiting.reason
+    - name: Update
+      type: string
+      jsonPath: .status.conditions[?(@.type=="UpdateInProgress")].reason
+      priority: 1
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -98,11 +102,13 @@ spec:
                 properties:
                   type:
                     default: RollingRecreate
-                    description: RollingRecreate replaces outdated pods in turn. OnDelete leaves them
-                      until someone deletes them.
+                    description: RollingRecreate replaces outdated pods in turn. Coherent replaces the
+                      changed cliques and groups side by side, in proportion. OnDelete leaves outdated
+                      pods until someone deletes them.
                     enum:
                     - RollingRecreate
                     - OnDelete
+                    - Coherent
                     type: string
                   maxUnavailable:
                     default: 1
@@ -212,6 +218,21 @@ spec:
                                       type: string
                                 x-kubernetes-preserve-unknown-fields: true
                             x-kubernetes-preserve-unknown-fields: true
+                        rollingUpdate:
+                          type: object
+                          description: The pace of its updates. Not for members of a scaling group.
+                          properties:
+                            maxUnavailable:
+                              x-kubernetes-int-or-string: true
+                              description: 'How many pods of the clique, or replicas of the group, an
+                                update may have down at once: a number, or a percentage such as 25% that
+                                is rounded down. At least 1, and under Coherent at least minAvailable.
+                                Absent: that least value.'
+                            progressDeadline:
+                              type: string
+                              description: How long its update may make no progress, such as 30m, before
+                                the condition UpdateInProgress turns Unknown. It only reports.
+                          x-kubernetes-preserve-unknown-fields: true
                         spec:
                           required:
                           - podSpec
@@ -403,6 +424,21 @@ spec:
                                       type: string
                                 x-kubernetes-preserve-unknown-fields: true
                             x-kubernetes-preserve-unknown-fields: true
+                        rollingUpdate:
+                          type: object
+                          description: The pace of its updates.
+                          properties:
+                            maxUnavailable:
+                              x-kubernetes-int-or-string: true
+                              description: 'How many pods of the clique, or replicas of the group, an
+                                update may have down at once: a number, or a percentage such as 25% that
+                                is rounded down. At least 1, and under Coherent at least minAvailable.
+                                Absent: that least value.'
+                            progressDeadline:
+                              type: string
+                              description: How long its update may make no progress, such as 30m, before
+                                the condition UpdateInProgress turns Unknown. It only reports.
+                          x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-preserve-unknown-fields: true
                   cliqueStartupType:
                     default: CliqueStartupTypeAnyOrder
@@ -657,6 +693,19 @@ spec:
                         replicaIndex:
                           type: integer
                           description: The index of the set's replica.
+                        message:
+                          type: string
+                          description: What it waits for, if that is known.
+                  inScopeStandalonePodCliques:
+                    description: 'Under Coherent: the standalone cliques that this update changes.'
+                    type: array
+                    items:
+                      type: string
+                  inScopePodCliqueScalingGroups:
+                    description: 'Under Coherent: the scaling groups that this update changes.'
+                    type: array
+                    items:
+                      type: string
                   waitingFor:
                     type: string
                     description: What must happen before it goes on.

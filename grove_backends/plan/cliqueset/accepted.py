@@ -39,6 +39,7 @@ class Accepted:
         # Whether outdated pods are replaced. A change of strategy alone does not start that.
         self.rolling: bool = data["rolling"]
         self.on_delete = self.spec.update_strategy.type == "OnDelete"
+        self.coherent = self.spec.update_strategy.type == "Coherent"
         self.termination_delay = parse_duration(self.template.termination_delay)
         self.cliques = {clique.name: clique for clique in self.template.cliques}
         self.groups = {group.name: group for group in self.template.pod_clique_scaling_groups}
@@ -73,6 +74,12 @@ class Accepted:
         if self.template.clique_startup_type == "CliqueStartupTypeExplicit":
             return {name: set(clique.spec.starts_after) for name, clique in self.cliques.items()}
         return {}
+
+    @cached_property
+    def progress_deadlines(self) -> list[float]:
+        paces = [clique.rolling_update for clique in self.standalone]
+        paces += [group.rolling_update for group in self.groups.values()]
+        return [seconds for pace in paces if pace and (seconds := pace.deadline_seconds)]
 
     @cached_property
     def scheduling_policy(self) -> Obj:

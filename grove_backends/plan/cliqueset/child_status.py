@@ -2,6 +2,8 @@
 
 from grove_backends.api import labels
 from grove_backends.api.base import Model, dump_changed
+from grove_backends.api.podclique import SelectedPods
+from grove_backends.api.scalinggroup import SelectedReplicas
 from grove_backends.api.types import Obj
 from grove_backends.objects import kinds
 from grove_backends.objects.clock import stamp
@@ -9,16 +11,22 @@ from grove_backends.objects.conditions import condition, find, with_foreign
 from grove_backends.objects.meta import status_of
 from grove_backends.objects.writes import Event, Plan
 from grove_backends.plan.cliqueset.accepted import Accepted
+from grove_backends.plan.cliqueset.deadlines import PROGRESSED_AT, UPDATING, Clock, in_progress
 from grove_backends.plan.cliqueset.decision import Decision
 from grove_backends.plan.cliqueset.layout import CliqueLayout, GroupLayout
 from grove_backends.plan.gang.engine import Outcome
 from grove_backends.plan.gang.finished import still_finished, write_finished
 from grove_backends.plan.gang.hashes import is_recorded, templates_in_use, write_templates
-from grove_backends.plan.gang.model import Gang
+from grove_backends.plan.gang.model import Gang, State
 from grove_backends.plan.gang.observed import Observed, Waiting
 from grove_backends.plan.gang.waiting import as_status
 from grove_backends.plan.policy.availability import BREACHED, available_units, scheduled_units
-from grove_backends.plan.policy.progress import POD_SELECTION, UNIT_SELECTION, is_unit_outdated
+from grove_backends.plan.policy.progress import (
+    POD_SELECTION,
+    UNIT_SELECTION,
+    is_stored,
+    is_unit_outdated,
+)
 from grove_backends.plan.policy.replica import Breach, Clique, Group, roles_of
 
 _GENERATION = "currentPodCliqueSetGenerationHash"
@@ -43,6 +51,7 @@ def plan_clique_status(
     outcome: Outcome,
     waiting: Waiting | None,
     observed: Observed,
+    clock: Clock | None,
 ) -> None:
     if (stored := clique.stored) is None:
         return
@@ -53,9 +62,11 @@ def plan_clique_status(
     gated = sum(bool(m.pod.trouble and m.pod.trouble[0] == "Gated") for m in unbound)
     scheduled = "SufficientScheduledPods" if role.scheduled else "InsufficientScheduledPods"
     conditions = [condition(stored, now, "PodCliqueScheduled", role.scheduled, scheduled)]
+    rolling = accepted.rolling and not updated
+    updating = condition(stored, now, UPDATING, *in_progress(rolling, _overdue(clock)))
     hashes = {"currentPodTemplateHash": latest, _GENERATION: accepted.generation_hash}
     status = {
-        **_common(stored, now, conditions, clique.breach, [], laid_out.over_limit),
+        **_common(stored, now, conditions, clique.breach, [updating], laid_out.over_limit),
         "replicas": role.filled + held_back,
         "readyReplicas": role.ready - len(role.finished),
         "scheduledReplicas": role.bound,
@@ -69,7 +80,11 @@ def plan_clique_status(
     changed = not updated or before.get("currentPodTemplateHash") not in (None, latest)
     selection = decision.selections.get(role.name, clique.selection)
     if progress := _progress(accepted, before, now, changed, updated, POD_SELECTION, selection):
-        status["updateProgress"] = {**progress, "podTemplateHash": latest}
+        status["updateProgress"] = {**progress, "podTemplateHash": latest, **_running(clock)}
+        if rolling:
+            placed = sum(member.state is not State.PENDING for member in role.outdated)
+            placed += len(role.outdated_finished)
+            status["updateProgress"]["updatedScheduledReplicas"] = role.bound - placed
 
     failures = (outcome.may_delete and decision.failures.get(role.name)) or clique.failures
     if failures:
@@ -81,7 +96,7 @@ def plan_clique_status(
     status.update(write_finished(finished))
 
     urgent = (
-        _decides(stored, clique.breach, POD_SELECTION, selection.current)
+        _decides(stored, clique.breach, POD_SELECTION, selection)
         or failures != clique.failures
         or finished != role.status.finished
         or not is_recorded(next_hash, role.status.templates)
@@ -104,6 +119,7 @@ def plan_group_status(
     group: Group,
     base: Gang,
     decision: Decision,
+    clock: Clock | None,
 ) -> None:
     if (stored := group.stored) is None:
         return
@@ -114,6 +130,8 @@ def plan_group_status(
     units = [roles_of(unit) for unit in group.units]
     current = [unit for unit in units if not is_unit_outdated(unit)]
     updated = not group.updating and len(current) == len(units)
+    rolling = accepted.rolling and not updated
+    more.append(condition(stored, now, UPDATING, *in_progress(rolling, _overdue(clock))))
     status = {
         **_common(stored, now, [], group.breach, more, laid_out.over_limit),
         "replicas": len(units),
@@ -130,11 +148,12 @@ def plan_group_status(
     ):
         status["updateProgress"] = {
             **progress,
+            **_running(clock),
             "updatedPodCliquesCount": sum(map(len, current)),
             "totalPodCliquesCount": sum(map(len, units)),
         }
     began = group.updating and "updateEndedAt" in before.get("updateProgress", {"updateEndedAt": 0})
-    urgent = began or _decides(stored, group.breach, UNIT_SELECTION, selection.current)
+    urgent = began or _decides(stored, group.breach, UNIT_SELECTION, selection)
     events = []
     if (had := before.get("replicas", 0)) > len(units):
         events.append(Event("ScaledIn", f"{group.name} goes from {had} replicas to {len(units)}"))
@@ -154,6 +173,14 @@ def _common(
     if once := _scheduled_once(breach):
         status["scheduledOnce"] = once
     return status
+
+
+def _overdue(clock: Clock | None) -> str:
+    return clock.overdue if clock else ""
+
+
+def _running(clock: Clock | None) -> Obj:
+    return {PROGRESSED_AT: stamp(clock.progressed_at)} if clock else {}
 
 
 def _scheduled_once(breach: Breach) -> Obj:
@@ -185,10 +212,12 @@ def _progress(
     return {**progress, field: step} if step else progress
 
 
-def _decides(stored: Obj, breach: Breach, selection_field: str, step: object) -> bool:
+def _decides(
+    stored: Obj, breach: Breach, field: str, selection: SelectedPods | SelectedReplicas
+) -> bool:
     """Whether the new status holds something that a later decision will rest on."""
     status = status_of(stored)
-    if status.get("updateProgress", {}).get(selection_field, {}).get("current") != step:
+    if not is_stored(selection, status.get("updateProgress", {}).get(field, {})):
         return True
     before, after = status.get("scheduledOnce", {}), _scheduled_once(breach)
     if before and (

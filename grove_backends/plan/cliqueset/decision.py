@@ -1,6 +1,6 @@
 """Asks the policies and the arbiter what a replica does next."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -35,6 +35,7 @@ class Decision(NamedTuple):
     selections: Mapping[str, SelectedPods | SelectedReplicas]
     failures: Mapping[str, Failures]
     dry_runs: DryRuns
+    has_turn: bool
     wants_turn: bool
     # A step is under way.
     busy: bool
@@ -66,7 +67,15 @@ def decide_next(
     held = dict(_held_templates(layout, gangs, edit_refused=seen.replica.edit_refused))
     selections, dry_runs = dict(ruling.selections), admission.dry_runs
     return Decision(
-        orders, gangs, held, selections, failures, dry_runs, ruling.wants_turn, ruling.holds
+        orders,
+        gangs,
+        held,
+        selections,
+        failures,
+        dry_runs,
+        has_turn,
+        ruling.wants_turn,
+        ruling.holds,
     )
 
 
@@ -74,14 +83,18 @@ class _Admission:
     def __init__(self, dry_runs: DryRuns, layout: Layout, seen: Observation, world: World) -> None:
         self.dry_runs, self._layout, self._seen, self._world = dry_runs, layout, seen, world
 
-    def check(self, intent: Disruption) -> bool:
+    def check(self, intents: Sequence[Disruption]) -> bool:
         """Every dry run is planned, even after one that has yet to pass."""
-        cliques, moves = self._seen.cliques, isinstance(intent, Move)
-        steps = {(cliques[r.name].gang, r): self._succession(intent, r) for r in intent.dry_run}
+        steps = {
+            (self._seen.cliques[role.name].gang, role): self._succession(intent, role)
+            for intent in intents
+            for role in intent.dry_run
+        }
         passed = [not steps or self.dry_runs.successors(steps, self._newest)]
-        if moves and intent.dry_run:
-            translation = self._seen.replica.reviews[intent.gang].requested
-            passed.append(self.dry_runs.objects(intent.gang, translation))
+        for intent in intents:
+            if isinstance(intent, Move) and intent.dry_run:
+                translation = self._seen.replica.reviews[intent.gang].requested
+                passed.append(self.dry_runs.objects(intent.gang, translation))
         return all(passed)
 
     def keep_reservations(self) -> None:

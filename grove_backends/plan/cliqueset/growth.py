@@ -29,7 +29,7 @@ def excesses(
         yield Excess(new.footprint.problem(new.replicas, total), grows)
 
     def gang(accepted: Accepted) -> tuple[int, str]:
-        spares = accepted.backend in group_per_spare
+        spares = accepted.backend in group_per_spare or accepted.coherent
         return sizes.gang_with_cohorts(accepted.name, namespace, accepted.spec, spares=spares)
 
     size, field = gang(new)

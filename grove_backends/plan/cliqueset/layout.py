@@ -205,7 +205,8 @@ class _Builder:
 
     def _cohort_bytes(self, gang: GangLayout, group_per_spare: Container[str]) -> int:
         epoch = gang.stored["spec"].get("epoch", {}) if gang.stored else {}
-        spares = (epoch.get("backend") or self._accepted.backend) in group_per_spare
+        backend = epoch.get("backend") or self._accepted.backend
+        spares = backend in group_per_spare or self._accepted.coherent
         return sum(
             cohort_bytes(clique.name, spares * max(0, clique.size - (clique.min_available or 0)))
             for clique in gang.cliques

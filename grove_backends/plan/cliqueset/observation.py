@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from grove_backends.api.base import load
 from grove_backends.api.podclique import Failures
+from grove_backends.api.rolling_update import RollingUpdate
 from grove_backends.objects import kinds
 from grove_backends.objects.meta import status_of
 from grove_backends.plan.cliqueset.children import clique_labels
@@ -17,7 +18,7 @@ from grove_backends.plan.gang.model import Gang, GangRequest, Role, RoleRequest
 from grove_backends.plan.gang.observed import Objects, Observed
 from grove_backends.plan.gang.podgang import Draft, draft, review
 from grove_backends.plan.policy import availability, progress
-from grove_backends.plan.policy.replica import Clique, Group, Replica, Rules
+from grove_backends.plan.policy.replica import DEFAULT_PACE, Clique, Group, Pace, Replica, Rules
 from grove_backends.plan.world import World
 
 
@@ -122,6 +123,7 @@ def _rules(layout: Layout, world: World) -> Rules:
         termination_delay=accepted.template.termination_delay,
         schedule_timeout_seconds=accepted.template.scheduling_policy.schedule_timeout_seconds,
         failed_pod_seconds=world.settings.failed_pod_seconds,
+        coherent=accepted.coherent,
     )
 
 
@@ -136,7 +138,8 @@ class _Reader(NamedTuple):
     def standalone(self, found: _Found) -> Clique:
         rolling = self.layout.accepted.rolling
         update = progress.clique_progress(found.role) if rolling else progress.CliqueProgress()
-        return self._clique(found, update, {})
+        pace = self._pace(found.layout.template.rolling_update, found.role.size, found.role.minimum)
+        return self._clique(found, update, {}, pace)
 
     def group(self, group: GroupLayout, units: Sequence[Sequence[_Found]], base: Gang) -> Group:
         accepted, roles = self.layout.accepted, [[found.role for found in unit] for unit in units]
@@ -144,19 +147,35 @@ class _Reader(NamedTuple):
         if accepted.rolling:
             enough = available >= group.minimum
             update = progress.group_progress(group.stored, roles, available=enough)
-        members = []
+        members, under_way = [], set(update.selection.under_way)
         for index, unit in enumerate(units):
             pins = domain(accepted, self.world, group.template.topology_constraint, roles[index])
-            step = progress.CliqueProgress(index == update.selection.current)
+            step = progress.CliqueProgress(index in under_way)
             members.append([self._clique(found, step, pins) for found in unit])
         excused = update.updating and self.has_turn
         breach = availability.group_breach(
             group.stored, roles, group.minimum, base, self.now, excused=excused
         )
-        return Group(group.name, group.stored, group.minimum, members, available, *update, breach)
+        pace = self._pace(group.template.rolling_update, len(units), group.minimum)
+        return Group(
+            group.name, group.stored, group.minimum, members, available, *update, breach, pace
+        )
+
+    def _pace(self, asked: RollingUpdate | None, size: int, minimum: int) -> Pace:
+        coherent = self.layout.accepted.coherent
+        most = asked.unavailable_of(size) if asked else None
+        return Pace(
+            max_unavailable=max(most or 1, minimum if coherent else 1),
+            strict=coherent or most is not None,
+            deadline_seconds=asked.deadline_seconds if asked else None,
+        )
 
     def _clique(
-        self, found: _Found, update: progress.CliqueProgress, unit_pins: Mapping[str, str]
+        self,
+        found: _Found,
+        update: progress.CliqueProgress,
+        unit_pins: Mapping[str, str],
+        pace: Pace = DEFAULT_PACE,
     ) -> Clique:
         clique, role, gang, awaited = found
         own = domain(self.layout.accepted, self.world, clique.template.topology_constraint, [role])
@@ -173,6 +192,7 @@ class _Reader(NamedTuple):
             failures=load(Failures, status_of(clique.stored).get("failures")),
             lacks_domain=not role.holds_nodes and self._lacks_domain(clique, pins),
             obstructed=role.filled < role.size and self._is_obstructed(role),
+            pace=pace,
         )
 
     def _lacks_domain(self, clique: CliqueLayout, pins: Mapping[str, str]) -> bool:

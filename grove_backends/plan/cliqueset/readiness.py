@@ -1,7 +1,8 @@
 """A set's conditions Ready, Reconciling and Stalled, which Helm and Flux read through kstatus.
 
-Exactly one is True. Stalled ends a wait at once, so it is only for what no other object, and no
-retry, can mend. A write that the API server refuses is retried, and so is Reconciling.
+Exactly one is True. Stalled ends a wait at once, so it is only for the user's own deadline, and for
+what no other object, and no retry, can mend. A write that the API server refuses is retried,
+and so is Reconciling.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,12 +10,14 @@ from collections.abc import Mapping, Sequence
 from grove_backends.api.types import Obj
 from grove_backends.objects.quota import is_over_quota
 from grove_backends.plan.cliqueset.accepted import Accepted
+from grove_backends.plan.cliqueset.deadlines import DEADLINE_EXCEEDED, UPDATING
 from grove_backends.plan.cliqueset.summary import Summary
 from grove_backends.plan.gang.status import Verdict
 from grove_backends.plan.gang.waiting import OUTDATED, WRITE_UNDONE, foremost, lacks_room
+from grove_backends.plan.policy.progress import is_open
 
 _STALLING = {
-    *("InvalidSpec", "ManagedByGrove", "LimitExceeded"),
+    *("InvalidSpec", "ManagedByGrove", "LimitExceeded", DEADLINE_EXCEEDED),
     *("UnknownBackend", "RequirementRefused", "TooManyRoles", OUTDATED.reason),
 }
 
@@ -46,7 +49,10 @@ def is_ready(
     if switch.get("state") == "Moving" and not accepted.on_delete:
         moved = f"{switch['progress']} gangs have moved to {switch['target']}"
         return False, "Switching", "; ".join(filter(None, (moved, switch["message"])))
-    if progress and "updateEndedAt" not in progress:
+    _, reason, overdue = verdicts[UPDATING]
+    if overdue:
+        return False, reason, "; ".join(filter(None, (overdue, progress.get("waitingFor"))))
+    if is_open(progress):
         return False, "Updating", progress.get("waitingFor", "")
     if not verdicts["Available"][0]:
         return verdicts["Available"]

@@ -12,6 +12,7 @@ from grove_backends.plan.cliqueset.child_status import (
     plan_clique_status,
     plan_group_status,
 )
+from grove_backends.plan.cliqueset.deadlines import read_clocks
 from grove_backends.plan.cliqueset.decision import Decision
 from grove_backends.plan.cliqueset.layout import Layout
 from grove_backends.plan.cliqueset.pods import ReplicaWorkload
@@ -65,12 +66,16 @@ def report(
         gangs[gang] = _report_gang(
             plan, replica, gang, decision, result, blocked, workload, observed, world
         )
+    clocks = read_clocks(plan, replica, decision, accepted.generation_hash)
     for clique in replica.cliques():
         laid_out, waiting = workload.cliques[clique.name], gangs[clique.gang].reasons[clique.name]
-        outcome = results[clique.gang]
-        plan_clique_status(plan, accepted, laid_out, clique, decision, outcome, waiting, observed)
+        outcome, clock = results[clique.gang], clocks.get(clique.name)
+        plan_clique_status(
+            plan, accepted, laid_out, clique, decision, outcome, waiting, observed, clock
+        )
     for laid_out_group, group in zip(layout.groups, replica.groups, strict=True):
-        plan_group_status(plan, accepted, laid_out_group, group, replica.base, decision)
+        clock = clocks.get(group.name)
+        plan_group_status(plan, accepted, laid_out_group, group, replica.base, decision, clock)
     cliques = [clique_updated(clique, decision) for clique in replica.standalone]
     groups = [group_updated(group) for group in replica.groups]
     moving = {gang for gang in replica.gangs if is_moving(replica, gang)}
@@ -97,6 +102,16 @@ def report(
         left_outdated=blocked if blocked and blocked.reason == OUTDATED.reason else None,
         reported=bring_children_up_to_date(plan, layout.owner, observed)
         and not has_surplus_cliques(layout, observed),
+        overdue=next((clock.overdue for clock in clocks.values() if clock.overdue), ""),
+        scope=_scope(layout, replica, workload) if accepted.coherent else (),
+    )
+
+
+def _scope(layout: Layout, replica: Replica, workload: ReplicaWorkload) -> tuple[str, ...]:
+    groups = zip(layout.groups, replica.groups, strict=True)
+    return (
+        *(workload.cliques[c.name].template.name for c in replica.standalone if c.updating),
+        *(laid_out.template.name for laid_out, group in groups if group.updating),
     )
 
 

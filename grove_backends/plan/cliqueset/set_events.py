@@ -6,6 +6,7 @@ from grove_backends.api.types import Obj
 from grove_backends.objects.conditions import find
 from grove_backends.objects.meta import status_of
 from grove_backends.objects.writes import Event
+from grove_backends.plan.cliqueset.deadlines import UPDATING
 from grove_backends.plan.gang.status import Verdict
 from grove_backends.plan.gang.waiting import needs_attention
 
@@ -21,6 +22,9 @@ def set_events(
             events.append(Event(reason, message, warning=True))
         elif holds and before.get("status") == "False":
             events.append(Event(type_, f"The set is {type_} again"))
+    _, reason, overdue = verdicts.get(UPDATING, (None, "", ""))
+    if overdue and find(owner, UPDATING).get("reason") != reason:
+        events.append(Event(reason, overdue, warning=True))
     events += [Event("ReplicaUpdating", f"It is the turn of replica {i}") for i in new_turns]
     stored = status_of(owner)
     if (had := stored.get("replicas", 0)) > status["replicas"]:

@@ -1,6 +1,6 @@
 """How far a set's rollout or switch has come, and what it waits for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from grove_backends.api.types import Obj
 from grove_backends.objects.clock import stamp
@@ -8,8 +8,10 @@ from grove_backends.objects.conditions import clip
 from grove_backends.plan.cliqueset.accepted import Accepted
 from grove_backends.plan.cliqueset.summary import Summary
 from grove_backends.plan.gang.observed import Waiting
+from grove_backends.plan.policy.progress import is_open
 
 GENERATION_HASH = "currentGenerationHash"
+_SCOPE = ("inScopeStandalonePodCliques", "inScopePodCliqueScalingGroups")
 
 
 def switch_status(
@@ -54,11 +56,9 @@ def update_progress(
     progress: Obj = dict(stored.get("updateProgress", {}))
     entries = {e["replicaIndex"]: e for e in progress.pop("currentlyUpdating", ())}
     new_hash = stored.get(GENERATION_HASH, accepted.generation_hash)
-    if new_hash != accepted.generation_hash or (turns and not (progress and entries)):
-        still_open = (
-            progress and "updateEndedAt" not in progress and new_hash == accepted.generation_hash
-        )
-        progress = progress if still_open else {"updateStartedAt": stamp(now)}
+    if new_hash != accepted.generation_hash or (turns and not (entries or is_open(progress))):
+        scope = {key: progress[key] for key in _SCOPE if key in progress}
+        progress = {"updateStartedAt": stamp(now), **scope}
     if not progress:
         return {}
     if turns:
@@ -69,6 +69,10 @@ def update_progress(
     if summaries is not None:
         seen = summaries.values()
         progress.pop("waitingFor", None)
+        progress.update(_scope(accepted, progress, seen))
+        if turns:
+            updating = progress["currentlyUpdating"]
+            progress["currentlyUpdating"] = [_with_message(entry, summaries) for entry in updating]
         progress.update(
             updatedPodCliquesCount=sum(summary.cliques[0] for summary in seen),
             totalPodCliquesCount=sum(summary.cliques[1] for summary in seen),
@@ -81,7 +85,24 @@ def update_progress(
             progress["updateEndedAt"] = stamp(now)
         elif awaited:
             progress["waitingFor"] = clip(awaited)
-    return progress
+    in_scope = is_open(progress) and accepted.coherent
+    return {k: v for k, v in progress.items() if k not in _SCOPE or (v and in_scope)}
+
+
+def _scope(accepted: Accepted, progress: Obj, seen: Iterable[Summary]) -> Obj:
+    """It only grows, until the update ends."""
+    found = {name for summary in seen for name in summary.scope}
+    parts = [clique.name for clique in accepted.standalone], accepted.groups
+    return {
+        key: [name for name in names if name in found or name in progress.get(key, ())]
+        for key, names in zip(_SCOPE, parts, strict=True)
+    }
+
+
+def _with_message(entry: Obj, summaries: Mapping[int, Summary]) -> Obj:
+    waiting = summaries[entry["replicaIndex"]].waiting
+    rest = {key: value for key, value in entry.items() if key != "message"}
+    return {**rest, "message": clip(waiting.message)} if waiting else rest
 
 
 def _awaited(

@@ -5,12 +5,13 @@ from heapq import nsmallest
 
 from grove_backends.api.types import Obj
 from grove_backends.objects import kinds
-from grove_backends.objects.clock import stamp
+from grove_backends.objects.clock import seconds, stamp
 from grove_backends.objects.conditions import clip, condition, find, with_foreign
 from grove_backends.objects.meta import status_of
 from grove_backends.objects.writes import Plan
 from grove_backends.plan.cliqueset.accepted import Accepted
 from grove_backends.plan.cliqueset.child_status import selector
+from grove_backends.plan.cliqueset.deadlines import UPDATING, in_progress
 from grove_backends.plan.cliqueset.readiness import PROGRESSING, is_ready, readiness
 from grove_backends.plan.cliqueset.reported import is_observed, is_refused
 from grove_backends.plan.cliqueset.set_events import set_events
@@ -24,6 +25,7 @@ from grove_backends.plan.cliqueset.turns import stored_turns
 from grove_backends.plan.gang.observed import Observed, Waiting
 from grove_backends.plan.gang.status import ENFORCED, TRANSLATED, Verdict
 from grove_backends.plan.gang.waiting import as_status, foremost, foremost_errors
+from grove_backends.plan.policy.progress import is_open
 
 TOPOLOGY = "TopologyLevelsUnavailable"
 # The spec is sound, but for an object that it names and that may yet be applied.
@@ -98,6 +100,11 @@ def plan_set_status(
         )
         if progress:
             status["updateProgress"] = progress
+        if complete or is_open(progress) != (
+            find(owner, UPDATING).get("status", "False") != "False"
+        ):
+            overdue = _overdue(plan, owner, accepted, seen, progress) if complete else ""
+            verdicts[UPDATING] = in_progress(is_open(progress), overdue)
         if complete and not behind:
             ready = is_ready(accepted, seen, verdicts, status)
     else:
@@ -114,6 +121,21 @@ def plan_set_status(
     new = stored.keys() <= {"observedGeneration"} and generation == 1
     plan.status_can_wait = (new or behind) and bool(verdicts["Accepted"][0])
     plan.status(kinds.SET, owner, status, events, urgent=turns != stored_turns(owner))
+
+
+def _overdue(
+    plan: Plan, owner: Obj, accepted: Accepted, seen: Sequence[Summary], progress: Obj
+) -> str:
+    if found := next((summary.overdue for summary in seen if summary.overdue), ""):
+        return found
+    # Replicas that are down may leave no turn to give, and then no replica's clock runs.
+    down = find(owner, "Available")
+    stuck = is_open(progress) and "currentlyUpdating" not in progress
+    if not (stuck and accepted.progress_deadlines and down.get("status") == "False"):
+        return ""
+    since = max(seconds(down.get("lastTransitionTime")), seconds(progress.get("updateStartedAt")))
+    late = plan.reached(since + 1 + max(accepted.progress_deadlines))
+    return "no replica has had a turn within progressDeadline" if late else ""
 
 
 def _lower_old_figures(status: Obj, verdicts: dict[str, Verdict]) -> None:

@@ -57,6 +57,7 @@ def _holds_spec(revision: Obj, owner: Obj) -> bool:
         for template in accepted.templates.values():
             pod_requests(template.pod_spec)
             pod_limits(template.pod_spec)
+        list(accepted.progress_deadlines)
         texts = (accepted.backend, accepted.backend_source, accepted.topology_name or "")
         return (
             accepted.name == owner["metadata"]["name"]

@@ -43,3 +43,7 @@ class Summary:
     left_outdated: Waiting | None
     # Its cliques, groups and gangs are stored as the spec asks, and their status shows it.
     reported: bool
+    # Why an update in it is past its progressDeadline, if one is.
+    overdue: str = ""
+    # Under Coherent: the standalone cliques and groups that it updates, as the template names them.
+    scope: tuple[str, ...] = ()

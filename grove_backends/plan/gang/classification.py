@@ -28,10 +28,12 @@ class Classifier:
     # All its live pods are from before a restart.
     retired: bool
     stuck_before: float
+    # The UIDs of single pods that a step has retired.
+    retired_pods: frozenset[str] = frozenset()
 
     def is_retired(self, pod: Pod) -> bool:
         tags = pod.labels
-        if self.retired if pod.live else self._is_earlier(tags):
+        if pod.uid in self.retired_pods or (self.retired if pod.live else self._is_earlier(tags)):
             return True
         cohort = None if pod.node or tags.cohort is None else self.cohorts.get(tags.cohort)
         return cohort is not None and cohort.closed
@@ -44,13 +46,14 @@ class Classifier:
         others, finished, mislabelled = [], {}, {}
         sound: dict[PodLabels, bool] = {}
         recorded, named = self.status.finished, 0
+        retiring = self.retired or self.retired_pods
         for index, name in pod_names.items():
             if (pod := pods.get(name)) is None:
                 if index in recorded:
                     finished[index] = recorded[index]
                 continue
             named += 1
-            if not pod.live or ((self.retired or not pod.node) and self.is_retired(pod)):
+            if not pod.live or ((retiring or not pod.node) and self.is_retired(pod)):
                 others.append(other := self._other(pod, index))
                 if other.state is State.FINISHED:
                     finished[index] = recorded.get(index) or Finished(other.template_hash, pod.node)

@@ -4,6 +4,7 @@ Raising one would have KAI evict the gang, and native groups cannot change at al
 cohort's minimums only fall, and pods that must start together later get a new cohort.
 
 On some backends a group has an exact size. There, each spare pod has a cohort of its own.
+A step of a Coherent update has one too, whose minimums come on top of the earlier cohorts'.
 """
 
 from collections import Counter
@@ -21,6 +22,8 @@ from grove_backends.plan.gang.rendering import Renderer
 
 def settle_cohorts(gang: Gang, renderer: Renderer, objects: Objects, *, exact: bool) -> Gang:
     """The gang with the cohorts that it should have."""
+    if gang.epoch.retired_pods:
+        gang = _forget_deleted_pods(gang)
     while True:
         gang, closing = _seal(_resize(gang, exact), renderer, objects)
         if not closing:
@@ -31,6 +34,11 @@ def settle_cohorts(gang: Gang, renderer: Renderer, objects: Objects, *, exact: b
 def open_cohorts(role: Role, cohorts: Sequence[Cohort]) -> list[Cohort]:
     """Those of the role's cohorts that its new pods may join."""
     return [cohort for cohort in cohorts if not cohort.closed and cohort.id >= role.first_cohort]
+
+
+def claim_on_vacancies(cohort: Cohort) -> tuple[bool, int]:
+    """Sorts the newest step first, as the vacancies were made for it, and spares last."""
+    return cohort.spare, -cohort.id - 1 if cohort.step else 0
 
 
 def occupancy(role: Role, *leaving: State) -> Counter[int | None]:
@@ -54,6 +62,12 @@ def keeps_earlier_policy(gang: Gang, renderer: Renderer) -> bool:
         if cohort.closed and cohort.policy and cohort.policy != renderer.policy
     }
     return bool(earlier) and any(member.cohort in earlier for member in gang.members())
+
+
+def _forget_deleted_pods(gang: Gang) -> Gang:
+    staying = {pod.uid for pod in gang.other_pods() if pod.deleted_at is None}
+    kept = [uid for uid in gang.epoch.retired_pods if uid in staying]
+    return under(gang, gang.record.with_epoch(retired_pods=kept))
 
 
 def _resize(gang: Gang, exact: bool) -> Gang:
@@ -87,10 +101,12 @@ def _lower_minimums(gang: Gang, exact: bool) -> tuple[Gang, dict[str, int]]:
     for role in gang.roles:
         held = _held(role, exact)
         vacant, budget, awaited = role.size - role.filled, role.minimum, 0
-        for cohort in sorted(cohorts.pop(role.name, ()), key=lambda cohort: cohort.spare):
+        for cohort in sorted(cohorts.pop(role.name, ()), key=claim_on_vacancies):
             joinable = not cohort.closed and cohort.id >= role.first_cohort
             minimum = min(cohort.minimums[role.name], held[cohort.id] + vacant * joinable)
-            if not cohort.spare:
+            if cohort.step:
+                minimum = min(minimum, role.minimum)
+            elif not cohort.spare:
                 minimum = min(minimum, budget)
                 budget -= minimum
             if minimum != cohort.minimums[role.name]:

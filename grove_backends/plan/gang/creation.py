@@ -9,7 +9,7 @@ from grove_backends.backends.core.translation import Translation
 from grove_backends.objects import kinds
 from grove_backends.objects.clock import is_ahead, seconds
 from grove_backends.objects.writes import Plan
-from grove_backends.plan.gang.cohorts import occupancy, open_cohorts
+from grove_backends.plan.gang.cohorts import claim_on_vacancies, occupancy, open_cohorts
 from grove_backends.plan.gang.hashes import is_recorded
 from grove_backends.plan.gang.membership import cohorts_by_role
 from grove_backends.plan.gang.model import Gang, Role, State
@@ -137,7 +137,7 @@ def _places(
 ) -> Iterator[tuple[int, bool]]:
     """The cohort of each pod that may be created, and whether it is a spare. Those come last."""
     held = occupancy(role, State.TERMINATING, State.STUCK) if exact else occupancy(role)
-    for cohort in sorted(homes, key=lambda cohort: cohort.spare):
+    for cohort in sorted(homes, key=claim_on_vacancies):
         for _ in range(min(vacant, cohort.minimums[role.name] - held[cohort.id])):
             vacant -= 1
             yield cohort.id, cohort.spare

@@ -115,13 +115,15 @@ def _classifiers(
     votes: Sequence[epochs.Votes],
     stuck_before: float,
 ) -> list[Classifier]:
-    epoch, classifiers = record.epoch, []
+    epoch, classifiers, singly = record.epoch, [], frozenset(record.epoch.retired_pods)
     all_retired, cohorts = epochs.all_retired(request, epoch, votes), cohorts_by_role(epoch)
     for role, status, role_votes in zip(request.roles, statuses, votes, strict=True):
         first = record.first_cohorts.get(role.name, 0)
         retired = all_retired or epochs.role_retired(epoch, first, status, role_votes)
         usable = {cohort.id: cohort for cohort in cohorts[role.name] if cohort.id >= first}
-        classifiers.append(Classifier(role, status, epoch, first, usable, retired, stuck_before))
+        classifiers.append(
+            Classifier(role, status, epoch, first, usable, retired, stuck_before, singly)
+        )
     return classifiers
 
 

@@ -1,6 +1,6 @@
 """The decisions stored in a PodGang's spec. They are stored first, and acted on afterwards."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from grove_backends.api.base import dump_changed, load
@@ -30,6 +30,15 @@ class Record(NamedTuple):
         first = dict.fromkeys(roles, self.epoch.next_cohort)
         return self._replace(first_cohorts={**self.first_cohorts, **first})
 
+    def with_step(self, minimums: dict[str, int], pods: Iterable[str]) -> "Record":
+        """Retires the pods with these UIDs, and opens a cohort for their successors."""
+        epoch = self.epoch
+        return self.with_epoch(
+            cohorts=[*epoch.cohorts, Cohort(id=epoch.next_cohort, minimums=minimums, step=True)],
+            next_cohort=epoch.next_cohort + 1,
+            retired_pods=[*epoch.retired_pods, *pods],
+        )
+
 
 def read_record(spec: Obj) -> Record:
     epoch = load(Epoch, spec.get("epoch")) or Epoch()
@@ -53,6 +62,7 @@ def write_record(record: Record) -> Obj:
             recovered=epoch.recovered,
             cohorts=[_write_cohort(cohort) for cohort in epoch.cohorts],
             nextCohort=epoch.next_cohort,
+            retiredPods=epoch.retired_pods,
         ),
     }
     retry = record.retry and dump_changed(record.retry)
@@ -64,7 +74,9 @@ def _write_cohort(cohort: Cohort) -> Obj:
         "id": cohort.id,
         "minimums": cohort.minimums,
         **({} if cohort.seal is None else {"seal": cohort.seal}),
-        **_present(closed=cohort.closed, spare=cohort.spare, policy=cohort.policy),
+        **_present(
+            closed=cohort.closed, spare=cohort.spare, step=cohort.step, policy=cohort.policy
+        ),
     }
 
 

@@ -1,6 +1,7 @@
 """Applies one budget to the intents of all policies, in the order in which they come."""
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from grove_backends.plan.gang.model import Gang, Role
@@ -16,6 +17,7 @@ from grove_backends.plan.policy.intents import (
     Restart,
     Selection,
     Start,
+    Together,
     WakeAt,
 )
 
@@ -34,50 +36,68 @@ class Ruling:
 
 
 def arbitrate(
-    intents: Iterable[Intent], *, has_turn: bool, admitted: Callable[[Disruption], bool]
+    intents: Iterable[Intent], *, has_turn: bool, admitted: Callable[[Sequence[Disruption]], bool]
 ) -> Ruling:
-    """`admitted` says whether the API server would take the successors of an intent's pods."""
-    ruling = Ruling()
-    busy: set[Gang] = set()
-    # Gangs and roles whose pods a granted intent retires already.
-    restarted: set[Gang | Role] = set()
+    """`admitted` says whether the API server would take the successors of these intents' pods."""
+    arbiter = _Arbiter(has_turn, admitted)
     for intent in intents:
+        arbiter.consider(intent)
+    return arbiter.ruling
+
+
+@dataclass
+class _Arbiter:
+    has_turn: bool
+    admitted: Callable[[Sequence[Disruption]], bool]
+    ruling: Ruling = field(default_factory=Ruling)
+    # The updates that are under way in each gang, with "" for anything else.
+    busy: dict[Gang, set[str]] = field(default_factory=lambda: defaultdict(set))
+    # Gangs and roles whose pods a granted intent retires already.
+    restarted: set[Gang | Role] = field(default_factory=set)
+
+    def consider(self, intent: Intent) -> None:
         if isinstance(intent, WakeAt):
-            ruling.wake_at.append(intent.time)
-            continue
-        if isinstance(intent, Hold):
-            busy.add(intent.gang)
-            ruling.holds = True
-            continue
-        if intent.gang in restarted:
-            continue
-        if isinstance(intent, Disruption):
-            ruling.wants_turn |= intent.cost is not Cost.FREE
-            if not (_is_possible(intent, restarted) and _is_affordable(intent, has_turn, busy)):
-                continue
-            if intent.cost is not Cost.FREE or not isinstance(intent, Replace):
-                busy.add(intent.gang)
-            if intent.unrecorded:
-                ruling.selections.append(intent.unrecorded)
-                continue
-            if not admitted(intent):
-                continue
-            if not isinstance(intent, Replace):
-                restarted.update(_scope(intent))
-        ruling.granted.setdefault(intent.gang, []).append(intent)
-    return ruling
+            self.ruling.wake_at.append(intent.time)
+        elif isinstance(intent, Hold):
+            self.busy[intent.gang].add(intent.update)
+            self.ruling.holds = True
+        elif isinstance(intent, Together):
+            self._disrupt(intent.parts)
+        elif isinstance(intent, Disruption):
+            self._disrupt([intent])
+        elif intent.gang not in self.restarted:
+            self._grant(intent)
+
+    def _disrupt(self, parts: Sequence[Restart | Move | Replace]) -> None:
+        if any(part.gang in self.restarted for part in parts):
+            return
+        self.ruling.wants_turn |= any(part.cost is not Cost.FREE for part in parts)
+        if not all(_is_possible(p, self.restarted) and self._is_affordable(p) for p in parts):
+            return
+        for part in parts:
+            if part.cost is not Cost.FREE or not isinstance(part, Replace):
+                self.busy[part.gang].add(part.update)
+        if selections := [part.unrecorded for part in parts if part.unrecorded]:
+            self.ruling.selections += selections
+        elif self.admitted(parts):
+            for part in parts:
+                self.restarted.update(() if isinstance(part, Replace) else _scope(part))
+                self._grant(part)
+
+    def _is_affordable(self, intent: Disruption) -> bool:
+        if intent.cost is not Cost.STEP:
+            return self.has_turn or intent.cost is Cost.FREE
+        own = {intent.update} if intent.update else set()
+        return self.has_turn and self.busy[intent.gang] <= own
+
+    def _grant(self, intent: Granted) -> None:
+        self.ruling.granted.setdefault(intent.gang, []).append(intent)
 
 
 def _is_possible(intent: Disruption, restarted: set[Gang | Role]) -> bool:
     """A restart tells old pods from new by their labels, so it waits until those are repaired."""
     labelled = intent.gang.labelled or isinstance(intent, Replace)
     return labelled and restarted.isdisjoint(_scope(intent))
-
-
-def _is_affordable(intent: Disruption, has_turn: bool, busy: set[Gang]) -> bool:
-    if intent.cost is Cost.FREE:
-        return True
-    return has_turn and (intent.cost is Cost.TURN or intent.gang not in busy)
 
 
 def _scope(intent: Disruption) -> Iterable[Gang | Role]:

@@ -40,6 +40,8 @@ class Disruption:
     dry_run: Sequence[Role] = ()
     # Set until the step is stored. The arbiter then grants this in place of the disruption.
     unrecorded: Selection | None = None
+    # The update that it belongs to, which keeps its own budget and so does not wait for itself.
+    update: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +71,14 @@ class Replace(Disruption):
     rerun: Sequence[int] = ()
     # A new value for the clique's status.
     failures: Failures | None = None
+    # Their successors start in one new cohort instead, with those of the roles that restart.
+    new_cohort: bool = False
+
+
+class Together(NamedTuple):
+    """Several parts of one step, in one gang or more. All are granted, or none."""
+
+    parts: Sequence[Restart | Replace]
 
 
 class EndMove(NamedTuple):
@@ -97,6 +107,8 @@ class Hold(NamedTuple):
     """Something is under way in this gang, so no later intent may take a step in it."""
 
     gang: Gang
+    # The update that is under way, if it may take further steps meanwhile.
+    update: str = ""
 
 
 class WakeAt(NamedTuple):
@@ -105,4 +117,4 @@ class WakeAt(NamedTuple):
     time: float
 
 
-Intent = Restart | Move | Replace | EndMove | Start | Defer | Hold | WakeAt
+Intent = Restart | Move | Replace | Together | EndMove | Start | Defer | Hold | WakeAt

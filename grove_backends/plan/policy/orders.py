@@ -16,11 +16,16 @@ def orders_for(gang: Gang, granted: Sequence[Granted]) -> Orders:
     rerun: dict[str, Collection[int]] = {}
     delete: list[Deletion] = []
     start: list[Pod] = []
+    stepping: list[Replace] = []
     deferrals = [intent for intent in granted if isinstance(intent, Defer)]
     for intent in granted:
         if isinstance(intent, Start):
             start += intent.pods
         if isinstance(intent, Start | Defer):
+            continue
+        if isinstance(intent, Replace) and intent.new_cohort:
+            stepping.append(intent)
+            events += [intent.event] if intent.event else []
             continue
         if isinstance(intent, Replace):
             serving = intent.cost is Cost.STEP
@@ -47,10 +52,13 @@ def orders_for(gang: Gang, granted: Sequence[Granted]) -> Orders:
             retiring.update(role.name for role in intent.roles or gang.roles)
     if moves or retiring:
         record = _moved(gang, record) if moves else _restarted(gang, record, retiring)
+    if stepping and record.epoch.number == gang.epoch.number:
+        record = _with_step(gang, record, stepping, retiring)
     changed = None if record is gang.record else record
     deferred = {role.name for deferral in deferrals for role in deferral.roles}
     whole = any(deferral.whole for deferral in deferrals)
-    return Orders(changed, moves or bool(retiring), events, delete, rerun, start, deferred, whole)
+    restarts = moves or bool(retiring or stepping)
+    return Orders(changed, restarts, events, delete, rerun, start, deferred, whole)
 
 
 def _counted(record: Record, restart: Restart) -> Record:
@@ -62,6 +70,14 @@ def _restarted(gang: Gang, record: Record, roles: Collection[str]) -> Record:
     if all(role.name in roles or not role.size for role in gang.roles):
         return record.next_epoch(gang.epoch.backend, _unfinished_move(gang))
     return record.retiring(roles)
+
+
+def _with_step(
+    gang: Gang, record: Record, parts: Sequence[Replace], retiring: Collection[str]
+) -> Record:
+    minimums = {role.name: role.minimum for role in gang.roles if role.name in retiring}
+    minimums.update((part.role.name, len(part.pods)) for part in parts)
+    return record.with_step(minimums, (pod.uid for part in parts for pod in part.pods))
 
 
 def _moved(gang: Gang, record: Record) -> Record:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from grove_backends.plan.policy import (
+    coherent,
     precedence,
     regroup,
     replacement,
@@ -23,6 +24,7 @@ POLICIES: tuple[Policy, ...] = (
     regroup.intents,
     switch.intents,
     rollout.intents,
+    coherent.intents,
     precedence.intents,
     replacement.intents,
     startup.intents,

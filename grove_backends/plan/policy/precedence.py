@@ -3,7 +3,7 @@
 A scheduler would give that room to whoever has waited longest, and the step would never end.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator
 
 from grove_backends.plan.gang.model import Gang, Role, State
 from grove_backends.plan.policy.intents import Defer, Intent, Replace, Restart, WakeAt
@@ -26,8 +26,8 @@ def intents(replica: Replica) -> Iterator[Intent]:
             if any(role.members for role in gang.roles):
                 yield Restart(gang=gang)
             yield Defer(gang, whole=True)
-        elif roles := [r for r in gang.roles if r not in stepping and r.scheduled]:
-            yield from _spare_pods(gang, roles)
+        else:
+            yield from _spare_pods(gang, stepping)
 
 
 def _stepping(replica: Replica) -> Iterator[Role]:
@@ -41,7 +41,7 @@ def _stepping(replica: Replica) -> Iterator[Role]:
         if clique.selection.current is not None and taken:
             yield role
     for group in replica.groups:
-        if (index := group.selection.current) is not None:
+        for index in group.selection.under_way:
             roles = roles_of(group.units[index])
             if not all(role.scheduled for role in roles):
                 yield from roles
@@ -57,10 +57,17 @@ def _is_unplaced(gang: Gang) -> bool:
     return gang.stored is not None and not gang.holds_nodes
 
 
-def _spare_pods(gang: Gang, roles: Sequence[Role]) -> Iterator[Intent]:
-    lacking = [role for role in roles if role.bound < role.size]
-    for role in lacking:
-        if unbound := [m.pod for m in role.members.values() if m.state is State.PENDING]:
+def _spare_pods(gang: Gang, stepping: Container[Role]) -> Iterator[Intent]:
+    """A role's own spare is as good as its successor, unless that must start with others."""
+    step = next((cohort for cohort in reversed(gang.epoch.cohorts) if cohort.step), None)
+    lacking = []
+    for role in gang.roles:
+        own = step.id if step and role in stepping and role.name in step.minimums else None
+        if role.bound == role.size or (own is None and (role in stepping or not role.scheduled)):
+            continue
+        lacking.append(role)
+        pending = (m for m in role.members.values() if m.state is State.PENDING)
+        if unbound := [m.pod for m in pending if own is None or m.cohort != own]:
             yield Replace(gang=gang, role=role, pods=unbound)
     if lacking:
         yield Defer(gang, lacking)

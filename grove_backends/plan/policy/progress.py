@@ -1,7 +1,7 @@
 """How far an update or a switch has come. This is observation: it asks for nothing."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from grove_backends.api.base import load
 from grove_backends.api.podclique import SelectedPods
@@ -17,6 +17,8 @@ UNIT_SELECTION = "readyReplicaIndicesSelectedToUpdate"
 NO_POD, NO_UNIT = SelectedPods(), SelectedReplicas()
 _COMPLETED_KEPT = 100
 
+S = TypeVar("S", SelectedPods, SelectedReplicas)
+
 
 class CliqueProgress(NamedTuple):
     updating: bool = False
@@ -29,13 +31,13 @@ class GroupProgress(NamedTuple):
 
 
 def clique_progress(role: Role) -> CliqueProgress:
-    """Of a standalone clique under RollingRecreate."""
+    """Of a standalone clique whose outdated pods are to be replaced."""
     status, latest = status_of(role.request.owner), role.request.latest
-    selection = load(SelectedPods, status.get("updateProgress", {}).get(POD_SELECTION)) or NO_POD
-    if selection.current is not None and _pod_step_done(role, selection.current, selection):
-        completed = [*selection.completed, selection.current]
-        selection = SelectedPods(completed=completed[-_COMPLETED_KEPT:])
-    begun = status.get("currentPodTemplateHash", latest) != latest or _is_open(status)
+    progress = status.get("updateProgress", {})
+    selection = load(SelectedPods, progress.get(POD_SELECTION)) or NO_POD
+    if selection.current is not None:
+        selection = _without(selection, _pod_steps_done(role, selection))
+    begun = status.get("currentPodTemplateHash", latest) != latest or is_open(progress)
     unsettled = begun and (selection.current is not None or not role.available or is_unproven(role))
     return CliqueProgress(role.is_outdated or unsettled, selection)
 
@@ -43,14 +45,13 @@ def clique_progress(role: Role) -> CliqueProgress:
 def group_progress(
     stored: Obj | None, units: Sequence[Sequence[Role]], *, available: bool
 ) -> GroupProgress:
-    """Of a scaling group under RollingRecreate."""
+    """Of a scaling group whose outdated pods are to be replaced."""
     status = status_of(stored)
     progress = status.get("updateProgress", {})
     selection = load(SelectedReplicas, progress.get(UNIT_SELECTION)) or NO_UNIT
-    step = selection.current
-    if step is not None and (not 0 <= step < len(units) or _unit_step_done(units[step])):
-        selection = SelectedReplicas(completed=[*selection.completed, step][-_COMPLETED_KEPT:])
-    unsettled = _is_open(status) and (selection.current is not None or not available)
+    done = [i for i in selection.under_way if not 0 <= i < len(units) or _unit_step_done(units[i])]
+    selection = _without(selection, done)
+    unsettled = is_open(progress) and (selection.current is not None or not available)
     return GroupProgress(unsettled or any(map(is_unit_outdated, units)), selection)
 
 
@@ -85,20 +86,45 @@ def has_pods_to_replace(replica: Replica) -> bool:
     ) or any(is_unit_outdated(roles_of(u)) and replica.may_restart(u[0].gang) for u in units)
 
 
-def _pod_step_done(role: Role, pod: str, selection: SelectedPods) -> bool:
-    index = index_of(role.name, pod)
-    if index is None or index not in role.pod_names:
-        return True
-    if finished := role.finished.get(index):
-        return finished.template_hash == role.request.latest
-    member = role.members.get(index)
-    if member and member.template_hash != role.request.latest:
-        return False
-    # A spare that was waiting for room may have taken the freed place instead.
+def _without(selection: S, done: Sequence[str | int]) -> S:
+    if not done:
+        return selection
+    ended, completed = set(done), [*selection.completed, *done][-_COMPLETED_KEPT:]
+    if not (left := [step for step in selection.under_way if step not in ended]):
+        return type(selection)().model_copy(update={"completed": completed})
+    return selection.model_copy(update={**choose(left), "completed": completed})
+
+
+def is_stored(selection: SelectedPods | SelectedReplicas, stored: Obj) -> bool:
+    """Whether the selection in a status has the same steps under way."""
+    steps = stored.get("current"), stored.get("further", [])
+    return steps == (selection.current, selection.further)
+
+
+def choose(steps: Sequence[str | int]) -> Obj:
+    """The fields of a selection that has these steps under way."""
+    return {"current": steps[0], "further": [*steps[1:]]}
+
+
+def _pod_steps_done(role: Role, selection: SelectedPods) -> list[str]:
+    done, unplaced, unready, latest = [], [], 0, role.request.latest
+    for pod in selection.under_way:
+        index = index_of(role.name, pod)
+        if index is None or index not in role.pod_names:
+            done.append(pod)
+        elif finished := role.finished.get(index):
+            done += [pod] if finished.template_hash == latest else []
+        elif (member := role.members.get(index)) and member.template_hash != latest:
+            continue
+        elif member is None or member.state is State.PENDING:
+            unplaced.append(pod)
+        elif member.state is State.READY:
+            done.append(pod)
+        else:
+            unready += 1
+    # Spares that were waiting for room may have taken the freed places instead.
     before = role.size if selection.ready_before is None else selection.ready_before
-    if member is None or member.state is State.PENDING:
-        return role.ready >= before
-    return member.state is State.READY
+    return done + unplaced[max(0, before - role.ready - unready) :]
 
 
 def _unit_step_done(unit: Sequence[Role]) -> bool:
@@ -106,6 +132,6 @@ def _unit_step_done(unit: Sequence[Role]) -> bool:
     return settled and not is_unit_outdated(unit)
 
 
-def _is_open(status: Obj) -> bool:
-    progress = status.get("updateProgress")
+def is_open(progress: Obj) -> bool:
+    """Whether the `updateProgress` of a status is of an update that has not ended."""
     return bool(progress and "updateEndedAt" not in progress)

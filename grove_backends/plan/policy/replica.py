@@ -21,6 +21,20 @@ class Rules(NamedTuple):
     termination_delay: str
     schedule_timeout_seconds: int | None
     failed_pod_seconds: float
+    coherent: bool = False
+
+
+class Pace(NamedTuple):
+    """What `rollingUpdate` says of a standalone clique or a group."""
+
+    # How many pods, or replicas of the group, its update may have down.
+    max_unavailable: int = 1
+    # The user has chosen that, so all that is on its way up counts as down.
+    strict: bool = False
+    deadline_seconds: float | None = None
+
+
+DEFAULT_PACE = Pace()
 
 
 class Breach(NamedTuple):
@@ -48,6 +62,7 @@ class Clique:
     lacks_domain: bool = False
     # A quota, a refusal or a taken name may keep its missing pods from being created.
     obstructed: bool = False
+    pace: Pace = DEFAULT_PACE
 
     @property
     def name(self) -> str:
@@ -69,6 +84,7 @@ class Group:
     updating: bool
     selection: SelectedReplicas
     breach: Breach
+    pace: Pace = DEFAULT_PACE
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -104,6 +120,10 @@ class Replica:
         for group in self.groups:
             for unit in group.units:
                 yield from unit
+
+    def updating(self) -> list[Clique | Group]:
+        parts: list[Clique | Group] = [*self.groups, *self.standalone]
+        return [part for part in parts if part.updating]
 
     def may_restart(self, gang: Gang) -> bool:
         """Nothing is taken down that could not start again, nor before it can be recorded."""

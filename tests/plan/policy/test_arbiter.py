@@ -50,7 +50,7 @@ def rule(replica, texts, *, has_turn=True, refused=()):
     position = {id(found): index for index, found in enumerate(intents)}
 
     def admitted(found):
-        tried.append(position[id(found)])
+        tried.append(position[id(found[0])])
         return tried[-1] not in refused
 
     ruling = arbitrate(intents, has_turn=has_turn, admitted=admitted)

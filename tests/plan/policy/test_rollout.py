@@ -11,7 +11,7 @@ SET = pcs(clique("a", 3, 2), clique("b"))
     {
         "one-ready-pod": ("", ["replace a-0 (step)"]),
         "unbound-pods-need-no-turn": ("a-2=pending", ["replace a-2"]),
-        "unready-pods-first": ("a-2=crashed", ["replace a-2 (turn)", "replace a-0 (step)"]),
+        "unready-pods-first": ("a-2=crashed", ["replace a-2 (turn)"]),
         "no-ready-pod-below-the-minimum": ("a-1=crashed a-2=starting", ["replace a-1 a-2 (turn)"]),
         "not-while-a-pod-is-missing": ("a-2=gone", []),
         "not-while-the-gang-lacks-nodes": ("b-0=pending", []),
@@ -26,9 +26,9 @@ def test_what_a_standalone_clique_loses(states, expected):
     {
         "ready": ("a-0=ready", ["replace a-1 (step)"]),
         "missing": ("a-0=gone", ["hold s-0"]),
-        "unbound": ("a-0=pending", ["hold s-0", "replace a-1 (step)"]),
-        "starting": ("a-0=starting", ["hold s-0", "replace a-1 (step)"]),
-        "crashed": ("a-0=crashed", ["hold s-0", "replace a-1 (step)"]),
+        "unbound": ("a-0=pending", ["hold s-0"]),
+        "starting": ("a-0=starting", ["hold s-0"]),
+        "crashed": ("a-0=crashed", ["hold s-0"]),
     },
 )
 def test_the_gang_is_held_until_the_new_pod_is_ready(states, expected):
@@ -71,7 +71,7 @@ def test_a_step_is_stored_and_then_tried(manifest, changed, current, tried):
     (first,) = rollout.intents(scene.replica())
     assert first.unrecorded.step.current == current
 
-    scene.run_until(lambda s: not rollout.intents(s.replica())[0].unrecorded)
+    scene.run_until(lambda s: not next(rollout.intents(s.replica())).unrecorded)
     (second,) = rollout.intents(scene.replica())
 
     assert [short(role.name) for role in second.dry_run] == tried

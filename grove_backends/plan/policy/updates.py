@@ -1,0 +1,244 @@
+"""The update of a standalone clique or of a group, in the terms that every strategy shares.
+
+Both are counted in slots: what goes as one. That is a pod of the clique, or a replica of the
+group. A slot is known by its index.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from grove_backends.objects.writes import Event
+from grove_backends.plan.gang.model import Gang, Role, State
+from grove_backends.plan.gang.pod_names import index_of
+from grove_backends.plan.policy.intents import (
+    Cost,
+    Hold,
+    Intent,
+    Replace,
+    Restart,
+    Selection,
+    Together,
+    WakeAt,
+)
+from grove_backends.plan.policy.progress import choose, is_unit_outdated, is_unproven
+from grove_backends.plan.policy.replica import Clique, Group, Replica, roles_of
+
+# A pod that has neither a node nor a refusal from its scheduler after this long is not waited for.
+_PLACEMENT_SECONDS = 30.0
+
+
+def updates_of(replica: Replica) -> list["Update"]:
+    return [
+        GroupUpdate(replica, part) if isinstance(part, Group) else CliqueUpdate(replica, part)
+        for part in replica.updating()
+    ]
+
+
+def as_one(parts: Sequence[Restart | Replace]) -> Intent:
+    return parts[0] if len(parts) == 1 else Together(parts)
+
+
+class Update(ABC):
+    minimum: int
+    # How many slots serve.
+    serving: int
+    # The outdated ones among them, in the order in which they go by default.
+    outdated: list[int]
+    # Of the stored selection: the slots that still serve, and those that are not back yet.
+    chosen: list[int]
+    taken: list[int]
+    # The slots that use up its budget.
+    down: set[int]
+
+    def __init__(self, replica: Replica, part: Clique | Group) -> None:
+        self._replica, self.pace = replica, part.pace
+        # Under Coherent, the cliques and groups are one update.
+        self._name = "coherent" if replica.rules.coherent else part.name
+        self._timers: list[WakeAt] = []
+
+    @property
+    def room(self) -> int:
+        return max(0, self.pace.max_unavailable - len(self.down))
+
+    def mend(self) -> Iterator[Intent]:
+        """Holds the gangs that it is busy in, and replaces what is outdated and does not serve."""
+        yield from self._mend()
+        yield from sorted(self._timers)[:1]
+
+    @abstractmethod
+    def _mend(self) -> Iterator[Intent]: ...
+
+    @abstractmethod
+    def may_take(self, slots: Iterable[int]) -> bool:
+        """Whether it has its minimum but for its own steps, and their successors could start."""
+
+    @abstractmethod
+    def version(self, slot: int) -> tuple[Hashable, float]:
+        """The templates that a slot has, and when its first pod was made."""
+
+    def take(self, slots: Sequence[int], *, exactly: bool = False) -> list[Restart | Replace]:
+        """They are unrecorded unless the stored selection has them, or has `exactly` them."""
+        parts, stored = self._parts(slots), set(self.chosen)
+        if not (stored == set(slots) if exactly else stored.issuperset(slots)):
+            parts[0] = replace(parts[0], unrecorded=self._selection([*self.taken, *slots]))
+        return parts
+
+    @abstractmethod
+    def _parts(self, slots: Sequence[int]) -> list[Restart | Replace]: ...
+
+    @abstractmethod
+    def _selection(self, slots: Sequence[int]) -> Selection: ...
+
+    def _split_selection(self, under_way: Iterable[int | None]) -> None:
+        slots, outdated = [slot for slot in under_way if slot is not None], set(self.outdated)
+        self.chosen = [slot for slot in slots if slot in outdated]
+        self.taken = [slot for slot in slots if slot not in outdated]
+
+    def _unplaced_yet(self, role: Role) -> Iterator[int]:
+        """The indices whose pod is new, and may still get a node."""
+        for index, member in role.members.items():
+            due = member.pod.created_at + _PLACEMENT_SECONDS
+            if member.state is State.PENDING and not member.pod.trouble and self._replica.now < due:
+                self._timers.append(WakeAt(due))
+                yield index
+
+
+class CliqueUpdate(Update):
+    def __init__(self, replica: Replica, clique: Clique) -> None:
+        super().__init__(replica, clique)
+        self._clique, self._role, role = clique, clique.role, clique.role
+        self.minimum, self.serving = role.minimum, role.ready
+        ready = [m for m in role.outdated if m.state is State.READY]
+        ready.sort(key=lambda m: (m.pod.created_at, len(m.pod.name), m.pod.name))
+        self.outdated = [m.pod_index for m in ready if m.pod_index is not None]
+        self._split_selection(index_of(role.name, pod) for pod in clique.selection.under_way)
+        unready = (State.STARTING, State.FAILING)
+        self.down = {*self.taken, *(i for i, m in role.members.items() if m.state in unready)}
+        if self.pace.strict and role.bound < role.filled:
+            self.down.update(self._unplaced_yet(role))
+
+    def _mend(self) -> Iterator[Intent]:
+        role, gang = self._role, self._clique.gang
+        if self.taken or is_unproven(role):
+            yield Hold(gang, self._name)
+        if not self._replica.may_restart(gang):
+            return
+        if unbound := [member.pod for member in role.outdated if member.state is State.PENDING]:
+            yield Replace(gang=gang, role=role, pods=unbound)
+        unready = [m.pod for m in role.outdated if m.state in (State.STARTING, State.FAILING)]
+        if unready or role.outdated_finished:
+            rerun = role.outdated_finished
+            yield Replace(
+                gang=gang, role=role, pods=unready, rerun=rerun, cost=Cost.TURN, dry_run=[role]
+            )
+
+    def may_take(self, slots: Iterable[int]) -> bool:
+        role, gang = self._role, self._clique.gang
+        return (
+            self._replica.may_restart(gang)
+            and role.ready + len(self.taken) >= role.minimum
+            and len(self.outdated) == len(role.outdated)
+            # Successors that do not exist yet have not spent the quota that is theirs.
+            and all(index in role.members for index in self.taken)
+            and _is_at_rest(self._replica, gang)
+            and not self._clique.awaited
+        )
+
+    def version(self, slot: int) -> tuple[Hashable, float]:
+        member = self._role.members[slot]
+        return member.template_hash, member.pod.created_at
+
+    def _parts(self, slots: Sequence[int]) -> list[Restart | Replace]:
+        role, gang = self._role, self._clique.gang
+        pods = [role.members[slot].pod for slot in slots]
+        return [
+            Replace(
+                gang=gang, role=role, pods=pods, cost=Cost.STEP, dry_run=[role], update=self._name
+            )
+        ]
+
+    def _selection(self, slots: Sequence[int]) -> Selection:
+        role = self._role
+        fields = choose([role.pod_names[slot] for slot in slots])
+        fields["ready_before"] = role.ready + len(self.taken)
+        return Selection(role.name, self._clique.selection.model_copy(update=fields))
+
+
+class GroupUpdate(Update):
+    def __init__(self, replica: Replica, group: Group) -> None:
+        super().__init__(replica, group)
+        self._group, self.minimum, self.serving = group, group.minimum, group.available_units
+        self._roles = [roles_of(unit) for unit in group.units]
+        self._unavailable: Mapping[int, Sequence[Role]] = {
+            index: lacking
+            for index, roles in enumerate(self._roles)
+            if (lacking := [role for role in roles if not role.available])
+        }
+        self.outdated = [
+            index
+            for index, roles in enumerate(self._roles)
+            if index not in self._unavailable and is_unit_outdated(roles)
+        ]
+        self._split_selection(group.selection.under_way)
+        unproven = (i for i, roles in self._unavailable.items() if any(map(is_unproven, roles)))
+        self._busy = {*self.taken, *unproven}
+        self.down = set(self._busy)
+        if self.pace.strict:
+            self.down.update(filter(self._may_come_up, self._unavailable))
+
+    def _may_come_up(self, slot: int) -> bool:
+        roles, unit = self._roles[slot], self._group.units[slot]
+        if all(role.scheduled for role in roles):
+            return True
+        if any(role.members for role in roles):
+            return any([*self._unplaced_yet(role)] for role in roles)
+        return not any(clique.obstructed for clique in unit)
+
+    def _gang(self, slot: int) -> Gang:
+        return self._group.units[slot][0].gang
+
+    def _mend(self) -> Iterator[Intent]:
+        for slot in sorted(self._busy):
+            yield Hold(self._gang(slot), self._name)
+        for slot in self._unavailable:
+            roles = self._roles[slot]
+            if is_unit_outdated(roles) and self._replica.may_restart(self._gang(slot)):
+                yield self._restart(slot, Cost.TURN if any(r.bound for r in roles) else Cost.FREE)
+
+    def may_take(self, slots: Iterable[int]) -> bool:
+        return self.serving + len(self.taken) >= self.minimum and all(
+            self._replica.may_restart(self._gang(slot))
+            and self._replica.may_start(self._gang(slot))
+            and not any(clique.awaited for clique in self._group.units[slot])
+            for slot in slots
+        )
+
+    def version(self, slot: int) -> tuple[Hashable, float]:
+        roles = self._roles[slot]
+        made = (member.pod.created_at for role in roles for member in role.members.values())
+        return tuple(role.template_hash for role in roles), min(made, default=0.0)
+
+    def _parts(self, slots: Sequence[int]) -> list[Restart | Replace]:
+        return [replace(self._restart(slot, Cost.STEP), update=self._name) for slot in slots]
+
+    def _restart(self, slot: int, cost: Cost) -> Restart:
+        roles, name = self._roles[slot], self._group.name
+        return Restart(
+            gang=self._gang(slot),
+            roles=roles,
+            cost=cost,
+            event=Event("Updating", f"Replica {slot} of {name} restarts with the new template"),
+            dry_run=() if cost is Cost.FREE else roles,
+            rerun=True,
+        )
+
+    def _selection(self, slots: Sequence[int]) -> Selection:
+        return Selection(self._group.name, self._group.selection.model_copy(update=choose(slots)))
+
+
+def _is_at_rest(replica: Replica, gang: Gang) -> bool:
+    """Whether a replacement would be created at once. A spare that cannot be is not waited for."""
+    lacking = [role for role in gang.roles if role.filled < role.size]
+    obstructed = {c.role for c in replica.cliques() if c.obstructed} if lacking else set()
+    return gang.scheduled and obstructed.issuperset(lacking)
