@@ -270,6 +270,9 @@ class Cluster:
     def _learn(self, group: str, version: str, entry: Obj) -> None:
         kind = entry.get("responseKind", {}).get("kind", "")
         resource = Kind(group, entry["resource"], kind, (version,), entry["scope"] == "Namespaced")
+        # A name means the stored version of Grove's kinds, though the server prefers v1beta1.
+        if any(str(ours) == str(resource) and version != ours.version for ours in kinds.GROVE):
+            return
         for name in {kind.lower(), resource.plural, *entry.get("shortNames", [])}:
             for spelling in (name, f"{name}.{group}"):
                 self._kinds.setdefault(spelling, []).append(resource)

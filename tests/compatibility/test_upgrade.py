@@ -192,9 +192,10 @@ def spoil_counts(cluster):
 
 
 @pytest.fixture
-def own_sandbox():
-    """The shared ones must keep their CRDs."""
-    with BlockingSandbox(Options()) as sandbox:
+def own_sandbox(release):
+    """It has never had any CRDs but the release's."""
+    crds = json.loads(release.python("-m", "grove_backends", "crds", "-o", "json"))["items"]
+    with BlockingSandbox(Options(crds=crds)) as sandbox:
         yield sandbox
 
 
@@ -228,7 +229,6 @@ def test_an_upgrade_and_a_rollback_restart_no_pod_and_finish_what_was_begun(
 
     with ExitStack() as stack:
         admin = stack.enter_context(Cluster(own_sandbox.kubeconfig))
-        admin.apply(release.python("-m", "grove_backends", "crds"))
         proxy = stack.enter_context(FaultProxy(own_sandbox.operator_kubeconfig))
         first = start_operator(proxy.kubeconfig, env=release.env)
         quiet, busy = (stack.enter_context(admin.fresh_namespace()) for _ in range(2))

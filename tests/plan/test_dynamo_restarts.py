@@ -39,8 +39,8 @@ def step(model, rng):
         model.carry_out([w for w in model.plan(rng.choice([None, 0])) if rng.random() < 0.8])
 
 
-@pytest.mark.parametrize("strategy", ["RollingRecreate"])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("strategy", ["RollingRecreate", "Coherent"])
+@pytest.mark.parametrize("seed", range(3))
 def test_through_a_second_restart_lagging_caches_and_crashes(seed, strategy):
     rng = random.Random(seed)
     cliques = clique("frontend", 3, 1), clique("ldr", 1, 1), clique("wkr", 2, 2)
