@@ -33,6 +33,8 @@ _JSON = "application/json"
 _METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
 _VERBS = {"GET": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 _PAGE_SIZE = 500
+# Decoded, a page can take twenty times as much.
+_PAGE_BYTES = 6 << 20
 _ATTEMPTS = 4
 _LONGEST_WAIT = 10.0
 # Less than the time between a lease's renew deadline and its expiry: a write that passed
@@ -61,6 +63,10 @@ class ApiError(Exception):
 
 class WriteFenced(Exception):
     """A write was not sent, because `Client.may_write` said no."""
+
+
+class _TooLong(Exception):
+    """A reply was longer than its request's `most_bytes`."""
 
 
 class Client:
@@ -159,19 +165,26 @@ class Client:
         *,
         metadata_only: bool = False,
     ) -> AsyncIterator[Obj]:
-        """The pages of one consistent list."""
-        params = {**selectors, "limit": str(_PAGE_SIZE)}
+        """The pages of one consistent list. Large objects make for shorter pages."""
+        params, size = dict(selectors), _PAGE_SIZE
         identity = {"apiVersion": kind.api_version(), "kind": kind.kind}
         while True:
-            page = await self.request(
-                "GET",
-                kind.path(namespace),
-                params=params,
-                accept=_METADATA.format("List") if metadata_only else _JSON,
-                plural=kind.plural,
-                verb="list",
-                timeout=65,
-            )
+            try:
+                page = await self.request(
+                    "GET",
+                    kind.path(namespace),
+                    params={**params, "limit": str(size)},
+                    accept=_METADATA.format("List") if metadata_only else _JSON,
+                    plural=kind.plural,
+                    verb="list",
+                    timeout=65,
+                    most_bytes=_PAGE_BYTES if size > 1 else None,
+                )
+            except _TooLong:
+                size = max(1, size // 8)
+                continue
+            if size < _PAGE_SIZE and len(orjson.dumps(page)) < _PAGE_BYTES // 4:
+                size = min(_PAGE_SIZE, 2 * size)
             page["items"] = page.get("items") or []
             for item in page["items"]:
                 item.update(identity)
@@ -273,6 +286,7 @@ class Client:
         verb: str | None = None,
         repeatable: bool = True,
         direct: bool = False,
+        most_bytes: int | None = None,
     ) -> Obj:
         """Any request, tried again a few times after a transient error.
 
@@ -283,7 +297,7 @@ class Client:
         """
         url = self._url(path, params)
         data = None if body is None else orjson.dumps(body)
-        fenced = method != "GET" and not direct
+        fenced, holder = method != "GET" and not direct, self.holder_of(path)
 
         async def send() -> Obj:
             headers, tls = await self._headers(accept), self._credentials.tls
@@ -295,7 +309,7 @@ class Client:
                     asyncio.timeout(timeout),
                     self._open(method, url, headers, data, fenced) as reply,
                 ):
-                    content = await reply.read()
+                    content = await _read(reply, most_bytes)
             except _NO_ANSWER as error:
                 self.on_request(verb or _VERBS[method], plural, 0, time.monotonic() - started)
                 raise self._no_answer(error) from error
@@ -303,6 +317,7 @@ class Client:
                 verb or _VERBS[method], plural, reply.status, time.monotonic() - started
             )
             self.clock.correct(reply.headers.get("Date"), started)
+            self._limiter.weigh(holder, len(content))
             if reply.status < 500 and reply.status != 429:
                 self._limiter.succeeded()
             if reply.status >= 300:
@@ -310,7 +325,7 @@ class Client:
             return {} if accept == "text/plain" else self._decode(content)
 
         async def send_when_admitted() -> Obj:
-            await self._limiter.acquire(holder := self.holder_of(path))
+            await self._limiter.acquire(holder, len(data or b""))
             try:
                 return await send()
             finally:
@@ -442,6 +457,16 @@ class Client:
         if isinstance(error, aiohttp.ClientHttpProxyError):  # Its text has the proxy's password.
             cause = f"the proxy answered {error.status} {error.message}"
         return ApiError(0, "NoAnswer", f"no answer from {self.server}: {cause}")
+
+
+async def _read(reply: aiohttp.ClientResponse, most_bytes: int | None) -> bytes:
+    if most_bytes is None:
+        return await reply.read()
+    try:
+        await reply.content.readexactly(most_bytes + 1)
+    except asyncio.IncompleteReadError as ended:
+        return ended.partial
+    raise _TooLong
 
 
 def _lingers(deleted: Obj) -> bool:

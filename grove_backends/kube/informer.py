@@ -155,7 +155,8 @@ class Informer(Generic[T]):
                 # etcd was restored from a backup: the cached versions no longer exist.
                 self._store.keep_only(set(), stream.namespace, math.inf)
                 stream.position = 0
-            for obj in page["items"]:
+            # Popped, so that it is not kept while the next page comes.
+            for obj in page.pop("items"):
                 uids.add(obj["metadata"]["uid"])
                 self._put(obj)
         self._store.keep_only(uids, stream.namespace, version)

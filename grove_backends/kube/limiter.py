@@ -9,6 +9,9 @@ from grove_backends.kube.shares import Shares
 
 # A holder that is alone leaves one slot in this many to the next that comes.
 _KEPT_FREE_OF = 8
+# The server's work grows with an object's size, so a holder has about this many bytes in flight.
+_BYTES_IN_FLIGHT = 512 << 10
+_LIGHT_BYTES = 8 << 10
 
 
 class Limiter:
@@ -24,8 +27,19 @@ class Limiter:
         self._limit = float(limit)
         self._shares = Shares()
         self._waiting: dict[Hashable, deque[asyncio.Future[None]]] = {}
+        # The recent size of each holder's objects, if that is large.
+        self._bytes: dict[Hashable, float] = {}
 
-    async def acquire(self, holder: Hashable = None) -> None:
+    def weigh(self, holder: Hashable, size: int) -> None:
+        """Takes note of a reply's size."""
+        mean = self._bytes.pop(holder, 0) * 0.75 + size * 0.25
+        if holder is not None and mean > _LIGHT_BYTES:
+            self._bytes[holder] = mean
+
+    async def acquire(self, holder: Hashable = None, size: int = 0) -> None:
+        """`size` is that of the request's body."""
+        if holder is not None and size > self._bytes.get(holder, _LIGHT_BYTES):
+            self._bytes[holder] = size
         if holder not in self._waiting and self._has_room(holder):
             self._shares.take(holder)
             return
@@ -47,6 +61,8 @@ class Limiter:
         limit = int(self._limit)
         if holder is None:
             return self._shares.taken < limit
+        if self._shares.held(holder) * self._bytes.get(holder, 0) >= _BYTES_IN_FLIGHT:
+            return False
         return self._shares.allows(holder, limit, alone=limit - max(1, limit // _KEPT_FREE_OF))
 
     def _admit_one(self) -> bool:

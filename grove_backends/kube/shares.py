@@ -12,8 +12,11 @@ class Shares:
 
     def allows(self, holder: Hashable, slots: int, *, alone: int = 0) -> bool:
         """While nobody else has any, it may have as many as `alone`."""
-        held = self._held.get(holder, 0)
+        held = self.held(holder)
         return held < slots - self.taken or self.taken == held < alone
+
+    def held(self, holder: Hashable) -> int:
+        return self._held.get(holder, 0)
 
     def take(self, holder: Hashable) -> None:
         self.taken += 1

@@ -60,6 +60,25 @@ async def test_lists_in_pages(proxy, namespace, config_map, monkeypatch):
 
 
 @asynchronous
+async def test_large_objects_make_for_shorter_pages(
+    bare_sandbox, namespace, config_map, monkeypatch
+):
+    monkeypatch.setattr(client_module, "_PAGE_BYTES", 20_000)
+    sizes = {"a": 30_000, "b": 15_000, "c": 15_000, **dict.fromkeys("defghij", 1)}
+    async with await Client.connect(bare_sandbox.kubeconfig) as client:
+        for name, size in sizes.items():
+            await client.create(
+                MAPS, {**config_map(name, labels={"ours": "y"}), "data": {"k": "v" * size}}
+            )
+        pages = [
+            page["items"]
+            async for page in client.pages(MAPS, namespace, {"labelSelector": "ours=y"})
+        ]
+    names = ["".join(item["metadata"]["name"] for item in page) for page in pages if page]
+    assert names == ["a", "b", "c", "d", "ef", "ghij"]
+
+
+@asynchronous
 async def test_delete_tells_gone_from_lingering(bare_sandbox, namespace, config_map):
     async with await Client.connect(bare_sandbox.kubeconfig) as client:
 

@@ -214,3 +214,21 @@ async def test_freed_request_slots_go_to_the_holder_that_has_fewer():
         limiter.release("a")
     await settled()
     assert [sum(task.done() for task in tasks) for tasks in (first, second)] == [28, 7]
+
+
+@pytest.mark.parametrize(("size", "admitted"), [(5_000, 28), (100_000, 6), (600_000, 1)])
+@asynchronous
+async def test_a_holder_of_large_objects_has_fewer_requests_in_flight(size, admitted):
+    limiter = Limiter(32)
+    waiters = [asyncio.create_task(limiter.acquire("large", size)) for _ in range(40)]
+    await asyncio.sleep(0)
+    assert sum(waiter.done() for waiter in waiters) == admitted
+    await asyncio.wait_for(limiter.acquire("neighbour"), 5)
+
+    for _ in range(20):
+        limiter.weigh("large", 100)
+    limiter.release("large")
+    await asyncio.sleep(0)
+    assert sum(waiter.done() for waiter in waiters) > 15
+    for waiter in waiters:
+        waiter.cancel()
