@@ -5,6 +5,7 @@ import os
 import time
 from bisect import bisect
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import aclosing
 from datetime import datetime
 from enum import StrEnum
 from itertools import cycle, pairwise
@@ -110,7 +111,7 @@ async def measure(limit: Limit, seconds: float) -> Obj:
                 await asyncio.sleep(_LOSS_INTERVAL)
             following.cancel()
             gap = max(b - a for a, b in pairwise([*run.renewals, time.time()]))
-            if await run.is_refused(_NAME):
+            if _is_refused(await stage.client.get(kinds.SET, NAMESPACE, _NAME)):
                 raise BenchmarkError(f"the largest set of {limit} was refused")
             figures = {
                 "limit": limit.value,
@@ -127,6 +128,10 @@ async def measure(limit: Limit, seconds: float) -> Obj:
             subject.start()
             await run.replacement()
             return figures | {"restart_peak_mib": subject.peak_mib()}
+
+
+def _is_refused(stored: Obj | None) -> bool:
+    return find(stored, "Accepted").get("status") == "False"
 
 
 class _Run:
@@ -162,15 +167,18 @@ class _Run:
         await self._client.delete(kinds.POD, WARM_UP, name, uid=lost, grace_seconds=0)
         return await self.until("the neighbour's new pod", is_back)
 
-    async def is_refused(self, name: str) -> bool:
-        stored = await self._client.get(kinds.SET, NAMESPACE, name)
-        return bool(stored and find(stored, "Accepted").get("status") == "False")
-
     async def refusal(self, manifest: Obj) -> float:
         """Its name is as long as the accepted set's, because names count towards a gang's bytes."""
         manifest["metadata"]["name"] = "extra"
-        await self._client.create(kinds.SET, manifest)
-        return await self.until("the refusal", lambda: self.is_refused("extra"))
+        created = await self._client.create(kinds.SET, manifest)
+        began, since = time.monotonic(), int(created["metadata"]["resourceVersion"])
+        # Polling a large set would itself keep the API server busy.
+        watch = self._client.watch(kinds.SET, NAMESPACE, {}, since=since, seconds=int(_PATIENCE))
+        async with aclosing(watch):
+            async for events in watch:
+                if any(_is_refused(event["object"]) for event in events):
+                    return time.monotonic() - began
+        raise BenchmarkError(f"waited {_PATIENCE:g} s for the refusal")
 
     async def follow_lease(self) -> None:
         """A renewal that falls between two looks is missed, which can only lengthen a gap."""

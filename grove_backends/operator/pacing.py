@@ -42,6 +42,12 @@ LARGE_JOB_SHARE_BESIDE_SMALL = 1 / 4
 SMALL_JOB_LINGER = 0.1
 # A request that takes longer waits for something else than the large jobs.
 SMALL_REQUEST_PATIENCE = 1.0
+# The server is busy if a request takes this long, and that many times its job's fastest. A slow
+# webhook or a distant server makes them all slow.
+BUSY_SERVER_LATENCY = 0.1
+BUSY_SERVER_SLOWDOWN = 3
+# Large jobs then keep to their smaller share for this long, or the server's watches would lag.
+BUSY_SERVER_LINGER = 5.0
 
 # A plan's cost is counted in pods. Above this, about 20 ms, it is made in a thread.
 LARGE_PLAN = 1000
@@ -164,11 +170,20 @@ class Traffic:
         width = self._limiter.widest
         large = one_of_many or len(items) > width
         send = self._limiter.send_large if large else self._small.send
-        waiting, results = iter(items), []
+        waiting, results, fastest = iter(items), [], math.inf
+
+        async def timed(item: T) -> R:
+            nonlocal fastest
+            began = time.monotonic()
+            result = await request(item)
+            fastest = min(fastest, took := time.monotonic() - began)
+            if took > max(BUSY_SERVER_LATENCY, BUSY_SERVER_SLOWDOWN * fastest):
+                self._limiter.busy_until = time.monotonic() + BUSY_SERVER_LINGER
+            return result
 
         async def work() -> None:
             for item in waiting:
-                results.append(await send(request, item))
+                results.append(await send(timed if large else request, item))
 
         if len(items) <= 1:
             await work()
@@ -181,18 +196,20 @@ class Traffic:
 
 
 class _LargeJobLimiter(Limiter):
-    """Narrows while a small job is sending."""
+    """Narrows while a small job is sending, or the server is busy."""
 
     def __init__(self, max_in_flight: int, small: SmallJobs) -> None:
         self.widest = max(1, int(max_in_flight * LARGE_JOB_SHARE))
         super().__init__(self.widest)
         self._narrowest = max(1, int(max_in_flight * LARGE_JOB_SHARE_BESIDE_SMALL))
         self._small = small
+        self.busy_until = -math.inf
 
     async def send_large(self, request: Callable[[T], Awaitable[R]], item: T) -> R:
         await self.acquire()
         try:
             return await request(item)
         finally:
-            self._limit = self._narrowest if self._small.are_sending else self.widest
+            gives_way = self._small.are_sending or time.monotonic() < self.busy_until
+            self._limit = self._narrowest if gives_way else self.widest
             self.release()

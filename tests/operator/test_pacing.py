@@ -107,6 +107,7 @@ async def test_a_fault_is_raised_only_when_no_request_is_under_way():
 
 @asynchronous
 async def test_another_namespace_narrows_a_large_job_but_not_while_its_requests_hang(monkeypatch):
+    monkeypatch.setattr(pacing, "BUSY_SERVER_LINGER", 0)
     clock = SimpleNamespace(monotonic=lambda: 100)
     monkeypatch.setattr(pacing, "time", clock)
     small = pacing.SmallJobs()
@@ -118,3 +119,28 @@ async def test_another_namespace_narrows_a_large_job_but_not_while_its_requests_
     clock.monotonic = lambda: 100 + pacing.SMALL_REQUEST_PATIENCE
     await large.answer_all()
     assert len(large.in_flight) == 7
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "in_flight"),
+    [
+        pytest.param(0.01, 0.05, 7, id="quick"),
+        pytest.param(0.01, 0.2, 2, id="busy-server"),
+        pytest.param(0.5, 0.6, 7, id="slow-webhook"),
+    ],
+)
+@asynchronous
+async def test_a_large_job_gives_way_when_its_requests_slow_down(
+    monkeypatch, first, second, in_flight
+):
+    clock = SimpleNamespace(now=0)
+    monkeypatch.setattr(pacing, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    large = Job(Traffic(8), 100)
+    await run_what_is_ready()
+
+    for seconds in (first, second):
+        clock.now += seconds
+        await large.answer_all()
+
+    assert len(large.in_flight) == in_flight
+    large.task.cancel()
