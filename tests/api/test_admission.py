@@ -41,6 +41,11 @@ def with_pod(pod_spec):
     return workload(clique(podSpec=pod_spec))
 
 
+def paced(strategy="RollingRecreate", **pace):
+    member = clique(replicas=4, minAvailable=2, outer={"rollingUpdate": pace})
+    return workload(member, spec={"updateStrategy": {"type": strategy}})
+
+
 def scaled(low=None, high=4, **more):
     return {"minReplicas": low, "maxReplicas": high, **more}
 
@@ -72,6 +77,12 @@ REFUSED = {
     "quoted-replicas": (workload(replicas="2"), "spec.replicas", "without quotes"),
     "boolean-replicas": (workload(replicas=True), "spec.replicas", "an integer"),
     "strategy": (workload(spec={"updateStrategy": {"type": "Recreate"}}), "spec.updateStrategy.type", "OnDelete"),
+    **{f"pace-{bad}": (paced(maxUnavailable=bad), f"{C}.rollingUpdate.maxUnavailable", "percentage") for bad in (0, -1, 2**31, "0%", "101%", "2", "2.5%", "", 1.5, True)},
+    "pace-deadline": (paced(progressDeadline="0s"), f"{C}.rollingUpdate.progressDeadline", "0s"),
+    "pace-on-delete": (paced("OnDelete", maxUnavailable=1), f"{C}.rollingUpdate", "remove it"),
+    "pace-below-a-coherent-step": (paced("Coherent", maxUnavailable=1), f"{C}.rollingUpdate.maxUnavailable", "raise it to 2"),
+    "pace-of-a-member": (workload(clique(outer={"rollingUpdate": {}}), groups=[group()]), f"{C}.rollingUpdate", '"pool"'),
+    "pace-of-a-group": (workload(groups=[group(rollingUpdate={"maxUnavailable": 0})]), f"{G}.rollingUpdate.maxUnavailable", "from 1"),
     "budget": (workload(spec={"updateStrategy": {"maxUnavailable": 0}}), "spec.updateStrategy.maxUnavailable", "1 or more"),
     "typo": (workload(clique(minAvailble=1)), f"{C}.spec.minAvailble", '"minAvailable"'),
     "snake-case": (workload(clique(min_available=1)), f"{C}.spec.min_available", '"minAvailable"'),
@@ -157,6 +168,8 @@ REFUSED = {
 }
 
 ADMITTED = {
+    "pace-above-replicas": (paced(maxUnavailable=9, progressDeadline="30m0s"),),
+    "pace-as-a-percentage": (paced("Coherent", maxUnavailable="1%"),),
     "zero-clique": (workload(clique(replicas=0, minAvailable=3)),),
     "zero-group": (workload(groups=[group(replicas=0, minAvailable=2)]),),
     "zero-with-autoscaler": (workload(clique(replicas=0, autoScalingConfig=scaled())),),
@@ -225,6 +238,16 @@ def test_forbidden_edit(before, after, field):
 @pytest.mark.parametrize(("before", "after"), cases(ALLOWED_EDITS))
 def test_allowed_edit(before, after):
     assert review(after, accepted(before)).problems == []
+
+
+def test_a_coherent_update_that_would_take_a_whole_clique_unasked_is_a_warning():
+    def warnings(**spec):
+        manifest = workload(
+            clique(replicas=4, **spec), spec={"updateStrategy": {"type": "Coherent"}}
+        )
+        return [warning.field for warning in review(manifest).warnings]
+
+    assert (warnings(), warnings(minAvailable=4)) == ([f"{C}.spec.minAvailable"], [])
 
 
 def test_problems_are_reported_together():

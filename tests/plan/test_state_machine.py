@@ -58,10 +58,21 @@ def random_set(rng):
     )
 
 
+def set_pace(manifest, rng):
+    template, strategy = manifest["spec"]["template"], manifest["spec"]["updateStrategy"]
+    strategy["type"] = rng.choice(["Coherent", "Coherent", "RollingRecreate"])
+    standalone = [entry for entry in template["cliques"] if entry["name"] in "ad"]
+    for part in standalone + template.get("podCliqueScalingGroups", []):
+        most = rng.choice([3, "34%", "100%"])
+        part["rollingUpdate"] = {"maxUnavailable": most, "progressDeadline": "30s"}
+
+
 class Run:
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
         manifest = random_set(rng)
+        if seed % 4 == 1:
+            set_pace(manifest, random.Random(f"{seed} pace"))
         self.model = Model(manifest, world(rng.choice(["v1alpha1", "v1alpha2", "v1beta1"])))
         self.model.before_write = self.check_write
         self.budget = manifest["spec"]["updateStrategy"]["maxUnavailable"]

@@ -88,7 +88,7 @@ class Scene(Model):
         return other
 
     def advance_pod(self, name):
-        left_out = self.no_room and name.startswith(PREFIX + self.no_room)
+        left_out = self.no_room and short(name).startswith(self.no_room)
         if not left_out or self.pods[name]["spec"].get("nodeName"):
             super().advance_pod(name)
 

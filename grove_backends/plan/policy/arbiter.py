@@ -61,6 +61,8 @@ class _Arbiter:
         elif isinstance(intent, Hold):
             self.busy[intent.gang].add(intent.update)
             self.ruling.holds = True
+        elif isinstance(intent, Selection):
+            self.ruling.selections.append(intent)
         elif isinstance(intent, Together):
             self._disrupt(intent.parts)
         elif isinstance(intent, Disruption):

@@ -39,10 +39,10 @@ def intents(replica: Replica) -> Iterator[Intent]:
         # A step is several writes, and a crash may have left some of them undone.
         rest = {update: update.chosen[: update.room] for update in updates}
         parts = [part for update, slots in rest.items() if slots for part in update.take(slots)]
-    else:
-        parts = [] if any(update.down for update in updates) else _next_parts(replica, updates)
-    if parts and all(replica.may_restart(part.gang) for part in parts):
-        yield as_one(parts)
+        if parts and all(replica.may_restart(part.gang) for part in parts):
+            yield as_one(parts)
+    elif not any(update.down for update in updates):
+        yield from _begin_batch(replica, updates)
 
 
 def next_batch(scope: Sequence[Counts]) -> Batch:
@@ -65,9 +65,9 @@ def next_batch(scope: Sequence[Counts]) -> Batch:
     )
 
 
-def _next_parts(replica: Replica, updates: Sequence[Update]) -> list[Restart | Replace]:
+def _begin_batch(replica: Replica, updates: Sequence[Update]) -> Iterator[Intent]:
     if not (scope := [update for update in updates if update.outdated]):
-        return []
+        return
     batch = next_batch(
         [
             Counts(u.serving, u.serving - len(u.outdated), u.minimum, u.pace.max_unavailable)
@@ -75,10 +75,12 @@ def _next_parts(replica: Replica, updates: Sequence[Update]) -> list[Restart | R
         ]
     )
     picks = {u: _newest_first(u)[:n] for u, n in zip(scope, batch.slots, strict=True)}
-    if not all(update.may_take(picks.get(update, ())) for update in updates):
-        return []
-    parts = [part for u, slots in picks.items() if slots for part in u.take(slots, exactly=True)]
-    return _in_one_cohort(replica, parts) if batch.opens_step else parts
+    if stale := [update for update, slots in picks.items() if update.chosen and not slots]:
+        # They would be taken for a part of this batch, once that has begun.
+        yield from (update.selection([]) for update in stale)
+    elif all(update.may_take(picks.get(update, ())) for update in updates):
+        parts = [p for u, slots in picks.items() if slots for p in u.take(slots, exactly=True)]
+        yield as_one(_in_one_cohort(replica, parts) if batch.opens_step else parts)
 
 
 def _newest_first(update: Update) -> list[int]:

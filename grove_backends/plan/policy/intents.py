@@ -25,7 +25,10 @@ class Cost(Enum):
 
 
 class Selection(NamedTuple):
-    """A step of an update, to be stored in the status of a clique or group before it is taken."""
+    """A step of an update, to be stored in the status of a clique or group before it is taken.
+
+    As an intent of its own, it withdraws a stored step.
+    """
 
     owner: str
     step: SelectedPods | SelectedReplicas
@@ -117,4 +120,4 @@ class WakeAt(NamedTuple):
     time: float
 
 
-Intent = Restart | Move | Replace | Together | EndMove | Start | Defer | Hold | WakeAt
+Intent = Restart | Move | Replace | Together | Selection | EndMove | Start | Defer | Hold | WakeAt

@@ -5,6 +5,7 @@ A scheduler would give that room to whoever has waited longest, and the step wou
 
 from collections.abc import Container, Iterator
 
+from grove_backends.api.podgang import Cohort
 from grove_backends.plan.gang.model import Gang, Role, State
 from grove_backends.plan.policy.intents import Defer, Intent, Replace, Restart, WakeAt
 from grove_backends.plan.policy.progress import is_moving
@@ -59,8 +60,7 @@ def _is_unplaced(gang: Gang) -> bool:
 
 def _spare_pods(gang: Gang, stepping: Container[Role]) -> Iterator[Intent]:
     """A role's own spare is as good as its successor, unless that must start with others."""
-    step = next((cohort for cohort in reversed(gang.epoch.cohorts) if cohort.step), None)
-    lacking = []
+    step, lacking = _unplaced_step(gang), []
     for role in gang.roles:
         own = step.id if step and role in stepping and role.name in step.minimums else None
         if role.bound == role.size or (own is None and (role in stepping or not role.scheduled)):
@@ -71,3 +71,11 @@ def _spare_pods(gang: Gang, stepping: Container[Role]) -> Iterator[Intent]:
             yield Replace(gang=gang, role=role, pods=unbound)
     if lacking:
         yield Defer(gang, lacking)
+
+
+def _unplaced_step(gang: Gang) -> Cohort | None:
+    """The newest cohort of a Coherent update, until all its pods have nodes."""
+    if (step := next((c for c in reversed(gang.epoch.cohorts) if c.step), None)) is None:
+        return None
+    bound = sum(m.cohort == step.id and m.state is not State.PENDING for m in gang.members())
+    return step if bound < sum(step.minimums.values()) else None

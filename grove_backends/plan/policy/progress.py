@@ -103,7 +103,7 @@ def is_stored(selection: SelectedPods | SelectedReplicas, stored: Obj) -> bool:
 
 def choose(steps: Sequence[str | int]) -> Obj:
     """The fields of a selection that has these steps under way."""
-    return {"current": steps[0], "further": [*steps[1:]]}
+    return {"current": steps[0] if steps else None, "further": [*steps[1:]]}
 
 
 def _pod_steps_done(role: Role, selection: SelectedPods) -> list[str]:

@@ -81,14 +81,14 @@ class Update(ABC):
         """They are unrecorded unless the stored selection has them, or has `exactly` them."""
         parts, stored = self._parts(slots), set(self.chosen)
         if not (stored == set(slots) if exactly else stored.issuperset(slots)):
-            parts[0] = replace(parts[0], unrecorded=self._selection([*self.taken, *slots]))
+            parts[0] = replace(parts[0], unrecorded=self.selection([*self.taken, *slots]))
         return parts
 
     @abstractmethod
     def _parts(self, slots: Sequence[int]) -> list[Restart | Replace]: ...
 
     @abstractmethod
-    def _selection(self, slots: Sequence[int]) -> Selection: ...
+    def selection(self, slots: Sequence[int]) -> Selection: ...
 
     def _split_selection(self, under_way: Iterable[int | None]) -> None:
         slots, outdated = [slot for slot in under_way if slot is not None], set(self.outdated)
@@ -158,10 +158,10 @@ class CliqueUpdate(Update):
             )
         ]
 
-    def _selection(self, slots: Sequence[int]) -> Selection:
+    def selection(self, slots: Sequence[int]) -> Selection:
         role = self._role
         fields = choose([role.pod_names[slot] for slot in slots])
-        fields["ready_before"] = role.ready + len(self.taken)
+        fields["ready_before"] = role.ready + len(self.taken) if slots else None
         return Selection(role.name, self._clique.selection.model_copy(update=fields))
 
 
@@ -233,7 +233,7 @@ class GroupUpdate(Update):
             rerun=True,
         )
 
-    def _selection(self, slots: Sequence[int]) -> Selection:
+    def selection(self, slots: Sequence[int]) -> Selection:
         return Selection(self._group.name, self._group.selection.model_copy(update=choose(slots)))
 
 

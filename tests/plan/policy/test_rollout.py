@@ -1,7 +1,7 @@
 from grove_backends.objects import kinds
 from grove_backends.plan.policy import rollout
 from tests.support.replicas import grouped, settled, short, table
-from tests.support.sets import clique, pcs, with_clique
+from tests.support.sets import clique, group, pcs, with_clique
 
 SET = pcs(clique("a", 3, 2), clique("b"))
 
@@ -124,3 +124,59 @@ def test_a_group_gives_up_a_serving_replica_only_while_it_has_its_minimum(states
     scene = settled(grouped(3, 2)).with_image("app:2", "b").with_pods(states)
 
     assert [text for text in scene.asked_by(rollout) if text.endswith("(step)")] == steps
+
+
+def paced(most, size=8, minimum=2):
+    """Clique a, and group x of b. Both have that size, minimum and maxUnavailable."""
+    pace = {"rollingUpdate": {"maxUnavailable": most}}
+    groups = [group("x", "b", size, minimum, **pace)]
+    return pcs(clique("a", size, minimum, **pace), clique("b"), groups=groups)
+
+
+@table("changed", {"clique": "a", "group": "b"})
+@table(
+    "manifest, taken",
+    {
+        "number": (paced(3), 3),
+        "percentage-rounded-down": (paced("30%"), 2),
+        "at-least-one": (paced("1%"), 1),
+        "more-than-there-are": (paced(20), 8),
+        "below-the-minimum-if-asked": (paced(3, 4, 4), 3),
+    },
+)
+def test_a_bad_template_takes_down_max_unavailable_and_no_more(manifest, taken, changed):
+    scene = settled(manifest)
+    before = scene.uids()
+
+    scene.with_image("crashing", changed).settle(wait=60)
+
+    assert len(scene.replaced_since(before).split()) == taken
+
+
+@table("changed, pod", {"clique": ("a", "a-0"), "group": ("b", "x-0-b-0")})
+def test_the_next_goes_as_soon_as_one_is_back(changed, pod):
+    scene = settled(paced(3))
+    before = scene.uids()
+
+    scene.with_image("crashing", changed).run().with_pods(f"{pod}=ready").run()
+
+    assert len(scene.replaced_since(before).split()) == 4
+
+
+@table("changed, pod", {"clique": ("a", "a-7"), "group": ("b", "x-7-b-0")})
+@table("seconds, taken", {"while-it-may-get-a-node": (0, 2), "not-once-it-has-waited": (30, 3)})
+def test_a_new_spare_counts_against_max_unavailable(changed, pod, seconds, taken):
+    scene = settled(paced(3), no_room=pod).with_image("crashing", changed)
+    before = scene.uids()
+    scene.run_until(lambda s: s.uids().get(pod, before[pod]) != before[pod])
+
+    scene.run().after(seconds).run().after(seconds).run()
+
+    assert len(set(scene.replaced_since(before).split()) - {pod}) == taken
+
+
+def test_the_percentage_is_of_the_live_count():
+    scene = settled(paced("25%")).scaled("a", 16).run()
+    before = scene.uids()
+
+    assert len(scene.with_image("crashing", "a").run().replaced_since(before).split()) == 4
