@@ -1,7 +1,6 @@
 """The pages hold no placeholder, and the output that they show is what the commands print."""
 
 import re
-from pathlib import Path
 
 import pytest
 import yaml
@@ -10,9 +9,9 @@ from grove_backends.api import labels
 from grove_backends.sandbox import BlockingSandbox, Options
 from grove_backends.testing.cluster import Cluster
 from tests.support.commands import run
+from tests.support.pages import ROOT, block
 from tests.support.steps import of_set, wait_at_rest
 
-ROOT = Path(__file__).parents[1]
 PLACEHOLDER = re.compile(r"@[A-Z][A-Z0-9_]*@|\b(?:TODO|TBD|FIXME|XXX|PLACEHOLDER)\b")
 
 
@@ -27,19 +26,14 @@ def test_no_page_holds_a_placeholder():
     ] == []
 
 
-def block(page, language, start=""):
-    """The first code block in that language that begins with `start`."""
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
-    return re.search(rf"```{language}\n({re.escape(start)}.*?)```", text, re.DOTALL)[1]
-
-
 def timeless(text):
     return re.sub(r"\w{3} \d\d \d\d:\d\d:\d\d| \(\d+ times\)", "", text)
 
 
 def prints_what_is_shown(cluster, page, command):
     """In a page, `...` stands for the rest of a line or, on a line of its own, for any lines."""
-    typed, *shown = timeless(block(page, "console", f"$ grove-backends {command}")).splitlines()
+    session = block(f"docs/{page}", "console", f"$ grove-backends {command}")
+    typed, *shown = timeless(session).splitlines()
     pattern = "".join(
         r"(.*\n)*" if line == "..." else re.sub(r"(\\\.){3}$", ".*", re.escape(line)) + "\n"
         for line in shown
@@ -78,7 +72,7 @@ def test_the_scheduling_page_shows_what_explain_prints(cluster):
 
 
 def test_the_switching_page_shows_what_switch_prints(cluster):
-    manifest = on_kai(block("workloads.md", "yaml"))
+    manifest = on_kai(block("docs/workloads.md", "yaml"))
     manifest["spec"]["replicas"] = 2
     cluster.apply(manifest)
     cluster.wait_for_pods(20, of_set("llm"))

@@ -67,7 +67,7 @@ def test_what_admission_adds_to_a_successor_counts(sandbox, cluster, watch):
     with mutating(sandbox, cluster, ["pods"], adds_sidecar("1001m")):
         cluster.apply(with_image(manifest, "app:2"))
 
-        assert "4.002" in over_quota(cluster)
+        assert "4002m" in over_quota(cluster)
         assert uids(cluster) == before
 
 

@@ -104,9 +104,10 @@ class DryRuns:
 
     def _fit(self, steps: Mapping[Role, Succession], owner: Workload) -> bool:
         alike = defaultdict(list)
-        for step in steps.values():
+        for role, step in steps.items():
+            hashes = {found.pod.name: found.template_hash for found in role.pods()}
             for pod in step.leaving:
-                alike[step.template, pod.labels.template_hash].append(pod)
+                alike[step.template, hashes[pod.name]].append(pod)
         freed = {key: self.ledger.freed_by(pods) for key, pods in alike.items()}
         if None in freed.values():
             return False

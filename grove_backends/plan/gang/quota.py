@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from fractions import Fraction
 
+from grove_backends.api.quantity import format_quantity
 from grove_backends.api.types import Obj
 from grove_backends.objects import kinds, quota
 from grove_backends.objects.meta import status_of
@@ -101,9 +102,7 @@ class Ledger:
             self._reserved.pop(role.name, None)
             if role.name not in self._plan.reserved and self.is_fresh():
                 # In case some of the creates fail, and have to be sent again.
-                until = self._plan.now + _RESERVED_SECONDS
-                usage = quota.total([(count, each)])
-                self._plan.reserved[role.name] = Reservation(role.filled + count, usage, until)
+                self._keep_from_other_plans(role, role.filled + count, quota.total([(count, each)]))
 
     def reserve(self, demand: Demand, pods: Mapping[Role, int]) -> None:
         """Keeps the demand for its roles, until each has that many `pods`."""
@@ -111,9 +110,13 @@ class Ledger:
             self._reserve(role, pods[role], quota.total([counted]))
 
     def _reserve(self, role: Role, pods: int, usage: Usage) -> None:
-        held = Reservation(pods, usage, self._plan.now + _RESERVED_SECONDS)
-        self._reserved[role.name] = self._plan.reserved[role.name] = held
+        held = self._reserved[role.name] = self._keep_from_other_plans(role, pods, usage)
         self._plan.reached(held.until)
+
+    def _keep_from_other_plans(self, role: Role, pods: int, usage: Usage) -> Reservation:
+        held = Reservation(pods, usage, self._plan.now + _RESERVED_SECONDS)
+        self._plan.reserved[role.name] = held
+        return held
 
     def _is_owed(self, role: Role, count: int) -> bool:
         held = self._observed.reserved.get(role.name) and self._reserved.get(role.name)
@@ -130,15 +133,6 @@ class Ledger:
 
 def _describe(key: tuple[str, str], needed: Fraction, room: Fraction, kept: Collection[str]) -> str:
     name, resource = key
-    text = f"{quota.EXCEEDED}{name} has room for {resource}={_amount(max(room, Fraction()))}"
+    left, need = (format_quantity(amount, resource) for amount in (max(room, 0), needed))
     first = f", and keeps some for the next pods of {min(kept)}" if kept else ""
-    return f"{text}{first}; they need {_amount(needed)}"
-
-
-def _amount(value: Fraction) -> str:
-    if value.denominator != 1:
-        return f"{float(value):g}"
-    for suffix, size in (("Gi", 2**30), ("Mi", 2**20)):
-        if value and value % size == 0:
-            return f"{value // size}{suffix}"
-    return str(value)
+    return f"{quota.EXCEEDED}{name} has room for {resource}={left}{first}; they need {need}"
