@@ -122,13 +122,11 @@ class DryRuns:
                 return False
             demand[role] = step.successors, self.ledger.usage(spec, _trial(role, step))
         total = quota.total((1, usage or {}) for usage in freed.values())
-        if shortage := self.ledger.shortage(demand, total):
+        leaving = {role: len(step.leaving) for role, step in steps.items()}
+        if shortage := self.ledger.take_step(demand, leaving, total):
             refusal = self.ledger.refuse(_NO_ROOM_FOR_SUCCESSORS, shortage)
             self.pods_refused.update((role.name, refusal) for role in steps)
-            return False
-        pods = {r: r.filled - len(step.leaving) + step.successors for r, step in steps.items()}
-        self.ledger.reserve(demand, pods)
-        return True
+        return not shortage
 
     def _names_taken(self, role: Role, clique: Obj) -> Waiting | None:
         """A dry run cannot tell: the pod that is to go holds its successor's name too."""

@@ -1,5 +1,6 @@
 """Shares out what ResourceQuotas have left, so that no gang starts in part or loses its place."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from fractions import Fraction
 
@@ -18,11 +19,12 @@ from grove_backends.plan.gang.workload import Workload
 _RESERVED_SECONDS = 30.0
 # What admission adds to a pod, such as a LimitRange's defaults, can change with no event for us.
 _RECHECK_SECONDS = 60.0
-_NOTHING: Usage = {}
 _LEAVING = (State.RETIRED, State.FAILED, State.TERMINATING)
 
 # How many pods each role is to get, and what each of them takes.
 Demand = Mapping[Role, tuple[int, Usage]]
+# How much of one resource is reserved, by the name of the role.
+_Kept = Mapping[str, Fraction]
 
 
 class Ledger:
@@ -32,6 +34,9 @@ class Ledger:
         self._plan, self._observed = plan, observed
         self._reserved = dict(observed.reserved)
         self._room = dict(quota.room_in(observed.quotas))
+        # The pods that this plan's steps take, and what those free.
+        self._taken: Counter[Role] = Counter()
+        self._freed: Usage = {}
 
     def __bool__(self) -> bool:
         return bool(self._observed.quotas)
@@ -70,16 +75,39 @@ class Ledger:
         found = self._observed.fetched[place]
         return quota.total([(len(pods), self.usage(found["spec"]))]) if found else None
 
-    def shortage(self, demand: Demand, freed: Usage = _NOTHING) -> str:
-        """What the quotas would lack for these pods, once `freed` is. Empty if they fit."""
+    def shortage(self, demand: Demand) -> str:
+        """What the quotas lack for these pods. Empty if they fit."""
         # A role that others wait for does not wait for them in turn.
         holder = any(self._is_owed(role, count) for role, (count, _) in demand.items())
         for key, needed in quota.total(demand.values()).items():
-            room = self._room.get(key, needed) + freed.get(key, 0)
-            grows = needed > freed.get(key, 0)
-            kept = self._kept(key, demand.keys()) if grows and not holder else {}
-            if needed and needed > room - sum(kept.values()):
-                return _describe(key, needed, room, kept)
+            if lack := self._lack(key, needed, 0, {} if holder else self._kept(key, demand)):
+                return lack
+        return ""
+
+    def take_step(self, demand: Demand, leaving: Mapping[Role, int], freed: Usage) -> str:
+        """Reserves the successors of `leaving` pods, or returns what the quotas would lack.
+
+        A step that grows shares the room with all others that are under way, in this plan too.
+        """
+        awaited = {
+            role: (max(count, min(count, leaving[role]) + self._missing(role)), each)
+            for role, (count, each) in demand.items()
+        }
+        all_needed = quota.total(awaited.values())
+        all_freed = quota.total([(1, self._freed), (1, freed)])
+        for key, needed in quota.total(demand.values()).items():
+            if needed <= freed.get(key, 0):
+                lack = self._lack(key, needed, freed.get(key, 0), {})
+            else:
+                kept = self._kept(key, demand)
+                lack = self._lack(key, all_needed[key], all_freed.get(key, 0), kept)
+            if lack:
+                return lack
+        self._freed = all_freed
+        self._taken.update(leaving)
+        for role, (count, each) in awaited.items():
+            pods = role.filled - self._taken[role] + count
+            self._reserve(role, pods, quota.total([(count, each)]))
         return ""
 
     def refuse(self, message: str, shortage: str) -> Waiting:
@@ -104,10 +132,17 @@ class Ledger:
                 # In case some of the creates fail, and have to be sent again.
                 self._keep_from_other_plans(role, role.filled + count, quota.total([(count, each)]))
 
-    def reserve(self, demand: Demand, pods: Mapping[Role, int]) -> None:
-        """Keeps the demand for its roles, until each has that many `pods`."""
-        for role, counted in demand.items():
-            self._reserve(role, pods[role], quota.total([counted]))
+    def _lack(
+        self, key: tuple[str, str], needed: Fraction, freed: Fraction | int, kept: _Kept
+    ) -> str:
+        room = self._room.get(key, needed) + freed
+        fits = not needed or needed <= room - sum(kept.values())
+        return "" if fits else _describe(key, needed, room, kept)
+
+    def _missing(self, role: Role) -> int:
+        """The pods for which the role has a reservation already."""
+        held = self._reserved.get(role.name)
+        return max(0, min(held.pods, role.size) - role.filled + self._taken[role]) if held else 0
 
     def _reserve(self, role: Role, pods: int, usage: Usage) -> None:
         held = self._reserved[role.name] = self._keep_from_other_plans(role, pods, usage)
@@ -122,7 +157,7 @@ class Ledger:
         held = self._observed.reserved.get(role.name) and self._reserved.get(role.name)
         return held is not None and role.filled + count <= held.pods
 
-    def _kept(self, key: tuple[str, str], askers: Iterable[Role]) -> dict[str, Fraction]:
+    def _kept(self, key: tuple[str, str], askers: Iterable[Role]) -> _Kept:
         own = {role.name for role in askers}
         return {
             role: held.usage[key]

@@ -1,10 +1,15 @@
 from collections import Counter
+from fractions import Fraction
 
 from grove_backends.api import labels
 from grove_backends.objects import kinds
 from grove_backends.objects.meta import labels_of
+from grove_backends.objects.quota import Reservation
+from grove_backends.objects.writes import Plan
+from grove_backends.plan.gang.observed import Observed
+from grove_backends.plan.gang.quota import Ledger
 from tests.support.model import image, is_serving
-from tests.support.replicas import WORLD, Scene, grouped, settled, table
+from tests.support.replicas import WORLD, Scene, grouped, settled, short, table
 from tests.support.sets import clique, pcs
 
 
@@ -91,3 +96,48 @@ def test_a_pod_that_lost_its_labels_is_found_although_the_quota_is_full():
 
     assert labels_of(scene.run().pods["s-0-a-1"])[labels.MANAGED_BY] == labels.MANAGER
     assert (scene.uids(), reason(scene)) == (before, None)
+
+
+CPU = ("team", "requests.cpu")
+
+
+def step(ledger, role, old, new):
+    """Whether one pod of `old` CPUs may go for one of `new`."""
+    return not ledger.take_step({role: (1, {CPU: Fraction(new)})}, {role: 1}, {CPU: Fraction(old)})
+
+
+def ledger_with(room, scene, reserved=None):
+    quota = {"metadata": {"name": "team"}, "status": {"hard": {"requests.cpu": room}}}
+    plan, gang = Plan(scene.now), scene.replica().base
+    ledger = Ledger(plan, Observed(quotas=[quota], reserved=reserved or {}))
+    return plan, ledger, {short(role.name): role for role in gang.roles}
+
+
+@table(
+    "room, steps, granted, reserved",
+    {
+        "same-size-needs-no-room": (0, "a11 a11 b11", 3, {"a": 2, "b": 1}),
+        "one-role-shares-the-room": (2, "a12 a12 a12", 2, {"a": 4}),
+        "two-roles-share-it": (2, "a12 b12 b12", 2, {"a": 2, "b": 2}),
+        "one-that-shrinks-makes-room": (0, "a21 b12", 2, {"a": 1, "b": 2}),
+    },
+)
+def test_the_steps_of_one_plan_are_counted_together(room, steps, granted, reserved):
+    plan, ledger, roles = ledger_with(room, settled(pcs(clique("a", 3), clique("b", 3))))
+
+    answers = [step(ledger, roles[name], old, new) for name, old, new in steps.split()]
+
+    assert answers == [i < granted for i in range(len(answers))]
+    assert {short(name): (held.pods, held.usage[CPU]) for name, held in plan.reserved.items()} == {
+        name: (3, cpus) for name, cpus in reserved.items()
+    }
+
+
+@table("room, granted", {"both-fit": (3, True), "only-the-first": (2, False)})
+def test_a_step_counts_the_successor_that_an_earlier_plan_still_awaits(room, granted):
+    scene = settled(pcs(clique("a", 3))).with_pods("a-0=gone")
+    earlier = {"s-0-a": Reservation(3, {CPU: Fraction(2)}, scene.now + 30)}
+    plan, ledger, roles = ledger_with(room, scene, earlier)
+
+    assert step(ledger, roles["a"], 1, 2) == granted
+    assert [held[:2] for held in plan.reserved.values()] == [(3, {CPU: 4})] * granted
