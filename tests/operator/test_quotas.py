@@ -122,7 +122,8 @@ def test_a_quota_that_was_lowered_below_what_runs_costs_no_pod(cluster, watch):
 
     cluster.patch("pcs", "s", {"metadata": {"labels": {labels.BACKEND: "volcano"}}})
 
-    over_quota(cluster)
+    blocked = cluster.wait_for("pcs", "s", lambda s: s["status"]["switch"]["state"] == "Blocked")
+    assert over_quota(cluster) in blocked["status"]["switch"]["message"]
     assert uids(cluster) == before
 
 

@@ -43,7 +43,7 @@ def is_ready(
     if left := next((s.left_outdated for s in seen if s.left_outdated), None):
         return False, left.reason, left.message
     progress, switch = status.get("updateProgress", {}), status.get("switch", {})
-    if switch.get("state") == "Moving" and not accepted.on_delete:
+    if switch.get("state") in ("Moving", "Blocked") and not accepted.on_delete:
         moved = f"{switch['progress']} gangs have moved to {switch['target']}"
         return False, "Switching", "; ".join(filter(None, (moved, switch["message"])))
     if progress and "updateEndedAt" not in progress:

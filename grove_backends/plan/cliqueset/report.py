@@ -87,7 +87,7 @@ def report(
         busy=decision.busy or any(map(_is_mid_step, parts)),
         cliques=(sum(cliques), len(cliques)),
         groups=(sum(groups), len(groups)),
-        gangs=tuple(_summarise(gang, gang in moving) for gang in replica.gangs),
+        gangs=tuple(_summarise(gang, gang in moving, decision) for gang in replica.gangs),
         templates=tuple(sorted(_earlier_templates(replica))),
         translated=next((g.translated for g in found if not g.translated[0]), TRANSLATED),
         enforced=next((g.enforced for g in found if not g.enforced[0]), ENFORCED),
@@ -126,10 +126,12 @@ def _earlier_templates(replica: Replica) -> set[str]:
     return {role.template_hash for role in roles if role.template_hash != role.request.latest}
 
 
-def _summarise(gang: Gang, moving: bool) -> GangSummary:
+def _summarise(gang: Gang, moving: bool, decision: Decision) -> GangSummary:
     backend, requested = gang.epoch.backend, gang.request.backend
     arrived = backend == requested and not moving
-    return GangSummary(gang.name, status.phase(gang), backend, requested, arrived)
+    refused = (decision.dry_runs.pods_refused.get(role.name) for role in gang.roles)
+    kept_back = _of(gang, foremost(refused)) if backend != requested else None
+    return GangSummary(gang.name, status.phase(gang), backend, requested, arrived, kept_back)
 
 
 def _report_gang(

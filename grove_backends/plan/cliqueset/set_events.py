@@ -38,7 +38,7 @@ def set_events(
     reason = status.get("waiting", {}).get("reason")
     under_way = progress.get("currentlyUpdating") or switch.get("state") == "Moving"
     if under_way and needs_attention(reason) and reason != stored.get("waiting", {}).get("reason"):
-        what = "Switch" if switch.get("state") == "Moving" else "Update"
+        what = "Switch" if switch.get("state") in ("Moving", "Blocked") else "Update"
         message = f"Nothing further is taken down: {status['waiting']['message']}"
         events.append(Event(f"{what}Stalled", message, warning=True))
     return events

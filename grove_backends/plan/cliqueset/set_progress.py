@@ -8,6 +8,7 @@ from grove_backends.objects.conditions import clip
 from grove_backends.plan.cliqueset.accepted import Accepted
 from grove_backends.plan.cliqueset.summary import Summary
 from grove_backends.plan.gang.observed import Waiting
+from grove_backends.plan.gang.waiting import foremost
 
 GENERATION_HASH = "currentGenerationHash"
 
@@ -28,8 +29,11 @@ def switch_status(
     state, message = "Done", ""
     if moving:
         refusal = next((s.translated for s in seen if not s.translated[0]), None)
+        kept_back = foremost(gang.kept_back for gang in moving)
         if refusal:
             state, message = "Blocked", refusal[2]
+        elif kept_back and all(gang.backend != gang.requested for gang in moving):
+            state, message = "Blocked", ": ".join(filter(None, kept_back[1:]))
         elif accepted.on_delete:
             state, message = "Moving", "under OnDelete a gang moves once all its pods are deleted"
         else:

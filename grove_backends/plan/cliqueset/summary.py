@@ -14,6 +14,8 @@ class GangSummary(NamedTuple):
     requested: str
     # On the requested backend and, if it was running when it moved, available again.
     arrived: bool
+    # Why it may not leave for the requested backend: its new pods would be refused.
+    kept_back: Waiting | None = None
 
 
 @dataclass(frozen=True, slots=True)

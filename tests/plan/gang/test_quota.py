@@ -3,6 +3,7 @@ from fractions import Fraction
 
 from grove_backends.api import labels
 from grove_backends.objects import kinds
+from grove_backends.objects.conditions import find
 from grove_backends.objects.meta import labels_of
 from grove_backends.objects.quota import Reservation
 from grove_backends.objects.writes import Plan
@@ -58,6 +59,19 @@ def test_a_step_is_taken_only_if_its_successors_fit(quota, rolled):
     assert (scene.uids() == before, reason(scene)) == (
         (False, None) if rolled else (True, "PodRefused")
     )
+
+
+def test_a_switch_is_blocked_until_its_new_pods_fit():
+    scene = settled(grouped(backend="kai"))
+    scene.pod_quota = 7
+
+    switch = scene.with_backend("volcano").run().owner["status"]["switch"]
+
+    assert (switch["state"], "exceeded quota: team" in switch["message"]) == ("Blocked", True)
+    assert find(scene.owner, "Reconciling")["reason"] == "Switching"
+    assert "SwitchBlocked" in [event.reason for event in scene.events]
+    scene.pod_quota = 8
+    assert scene.run().owner["status"]["switch"]["state"] == "Done"
 
 
 @table("waited, expected", {"kept": (0, {}), "given-up": (31, {"s-1": 1})})
