@@ -10,6 +10,7 @@ from tests.support.invariants import label, name_of
 from tests.support.policy_engine import adds_sidecar, mutating
 from tests.support.sets import clique, group, pcs, with_clique, with_image
 from tests.support.steps import (
+    GROUPS,
     images,
     pods,
     replace,
@@ -124,6 +125,20 @@ def test_a_quota_that_was_lowered_below_what_runs_costs_no_pod(cluster, watch):
 
     blocked = cluster.wait_for("pcs", "s", lambda s: s["status"]["switch"]["state"] == "Blocked")
     assert over_quota(cluster) in blocked["status"]["switch"]["message"]
+    assert uids(cluster) == before
+
+
+def test_a_pod_that_stays_for_want_of_a_new_group_counts_as_available(cluster, watch):
+    manifest = pcs(clique("a"), groups=[group("x", "a")], backend="volcano")
+    before, groups = start(cluster, manifest, 1), f"count/{GROUPS['volcano']}"
+    set_quota(cluster, {groups: "0"})
+    cluster.patch("ResourceQuota", "team", {"status": {"used": {groups: "1"}}}, subresource="status")
+
+    cluster.apply(with_image(manifest, "app:2"))
+
+    wait_for_reason(cluster, "pcs", "s", "WriteRefused")
+    wait_for_status(cluster, "pcs", "s", availableReplicas=1, updatedReplicas=0)
+    wait_for_status(cluster, "pclq", "s-0-x-0-a", readyReplicas=1)
     assert uids(cluster) == before
 
 

@@ -464,3 +464,33 @@ def test_the_checker_finds_a_status_that_is_ahead(change, fault):
     children = {"pclq": model.objects[kinds.CLIQUE], "pcsg": model.objects[kinds.GROUP]}
 
     assert fault in " ".join(TrueStatus().faults(SET, after, before, children))
+
+
+@pytest.mark.parametrize("change", ["switch", "rollout"])
+def test_pods_that_stay_for_want_of_a_new_group_count_as_available(change):
+    model = running(serving(replicas=2))
+    before, allows = dict(model.pods), model.allows
+    model.allows = lambda w: allows(w) and (w.verb, w.kind.kind) != ("create", "PodGroup")
+    if change == "switch":
+        relabel(model, "volcano")
+    else:
+        model.put(kinds.SET, with_image(model.owner, "app:2", "b"))
+
+    model.settle()
+
+    cliques, groups = (model.objects[kind].values() for kind in (kinds.CLIQUE, kinds.GROUP))
+    assert model.pods == before
+    assert [gang["status"]["phase"] for gang in model.objects[kinds.GANG].values()] == [
+        "Pending" if change == "switch" else "Running",
+        "Running",
+    ]
+    assert model.owner["status"]["availableReplicas"] == 2
+    assert holds(model.owner, "Available")
+    assert state(model)[0] == "Reconciling"
+    for count in ("replicas", "scheduledReplicas", "readyReplicas"):
+        assert sum(found["status"][count] for found in cliques) == len(before)
+    assert [found["status"]["availableReplicas"] for found in groups] == [1, 1]
+    assert not any(holds(found, "MinAvailableBreached") for found in (*cliques, *groups))
+    # Its pods go as soon as the group exists, so the other replica must not begin.
+    turns = model.owner["status"]["updateProgress"]["currentlyUpdating"]
+    assert [turn["replicaIndex"] for turn in turns] == [0]

@@ -17,7 +17,12 @@ from grove_backends.plan.gang.hashes import is_recorded, templates_in_use, write
 from grove_backends.plan.gang.model import Gang
 from grove_backends.plan.gang.observed import Observed, Waiting
 from grove_backends.plan.gang.waiting import as_status
-from grove_backends.plan.policy.availability import BREACHED, available_units, scheduled_units
+from grove_backends.plan.policy.availability import (
+    BREACHED,
+    available_units,
+    placed_units,
+    serving_units,
+)
 from grove_backends.plan.policy.progress import POD_SELECTION, UNIT_SELECTION, is_unit_outdated
 from grove_backends.plan.policy.replica import Breach, Clique, Group, roles_of
 
@@ -51,14 +56,15 @@ def plan_clique_status(
     held_back = found.pods if (found := outcome.held_back.get(role.name)) else 0
     unbound = () if role.bound == role.filled else role.members.values()
     gated = sum(bool(m.pod.trouble and m.pod.trouble[0] == "Gated") for m in unbound)
-    scheduled = "SufficientScheduledPods" if role.scheduled else "InsufficientScheduledPods"
-    conditions = [condition(stored, now, "PodCliqueScheduled", role.scheduled, scheduled)]
+    placed = role.placed >= role.minimum
+    scheduled = "SufficientScheduledPods" if placed else "InsufficientScheduledPods"
+    conditions = [condition(stored, now, "PodCliqueScheduled", placed, scheduled)]
     hashes = {"currentPodTemplateHash": latest, _GENERATION: accepted.generation_hash}
     status = {
         **_common(stored, now, conditions, clique.breach, [], laid_out.over_limit),
-        "replicas": role.filled + held_back,
-        "readyReplicas": role.ready - len(role.finished),
-        "scheduledReplicas": role.bound,
+        "replicas": role.filled + len(role.outgoing) + held_back,
+        "readyReplicas": role.serving - len(role.finished),
+        "scheduledReplicas": role.placed,
         "scheduleGatedReplicas": held_back + gated,
         "updatedReplicas": role.filled - len(role.outdated) - len(role.outdated_finished),
         **(hashes if updated else {key: before[key] for key in hashes if key in before}),
@@ -117,8 +123,8 @@ def plan_group_status(
     status = {
         **_common(stored, now, [], group.breach, more, laid_out.over_limit),
         "replicas": len(units),
-        "scheduledReplicas": scheduled_units(units),
-        "availableReplicas": group.available_units,
+        "scheduledReplicas": placed_units(units),
+        "availableReplicas": serving_units(units),
         "updatedReplicas": available_units(current),
         "selector": selector(accepted.name, f",{labels.GROUP}={group.name}"),
     }

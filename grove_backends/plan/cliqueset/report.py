@@ -25,6 +25,7 @@ from grove_backends.plan.gang.podgang import Review
 from grove_backends.plan.gang.rendering import Renderer
 from grove_backends.plan.gang.status import ENFORCED, TRANSLATED, Verdict
 from grove_backends.plan.gang.waiting import OUTDATED, Reasons, foremost, foremost_errors, is_undone
+from grove_backends.plan.policy.availability import serving_units
 from grove_backends.plan.policy.progress import has_pods_to_replace, is_moving, is_unit_outdated
 from grove_backends.plan.policy.replica import Clique, Group, Replica, roles_of
 from grove_backends.plan.world import World
@@ -80,6 +81,7 @@ def report(
     blocked = foremost(gang.blocked for gang in found)
     return Summary(
         available=replica.available,
+        serving=replica.available or _is_serving(replica),
         scheduled=any(gang.holds_nodes for gang in replica.gangs),
         complete=all(c.role.ready == c.role.size for c in replica.cliques()),
         updated=all(cliques) and all(groups),
@@ -109,6 +111,12 @@ def _blocked(accepted: Accepted, gang: Gang, review: Review) -> Waiting | None:
     if blocker:
         return Waiting(blocker.reason, f"it cannot be updated: {blocker.message}")
     return None if accepted.rolling else OUTDATED
+
+
+def _is_serving(replica: Replica) -> bool:
+    return all(c.role.serving >= c.role.minimum for c in replica.standalone) and all(
+        serving_units([*map(roles_of, group.units)]) >= group.minimum for group in replica.groups
+    )
 
 
 def _is_mid_step(part: Clique | Group) -> bool:

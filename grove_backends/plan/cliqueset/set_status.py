@@ -134,7 +134,7 @@ def _type(entry: Obj) -> str:
 
 
 def _verdicts(seen: Sequence[Summary], own: Mapping[str, Verdict]) -> dict[str, Verdict]:
-    down = [summary for summary in seen if not summary.available]
+    down = [summary for summary in seen if not summary.serving]
     available: Verdict = (True, "Available", "")
     if down:
         why = foremost(summary.waiting for summary in down)
@@ -168,7 +168,7 @@ def _sums(
         "switch": switch_status(accepted, seen, stored, waiting),
     }
     return {
-        "availableReplicas": sum(summary.available for summary in seen),
+        "availableReplicas": sum(summary.serving for summary in seen),
         "updatedReplicas": sum(summary.available and summary.updated for summary in seen),
         "backend": ",".join(sorted({gang.backend for gang in gangs})) or accepted.backend,
         **as_status(waiting),

@@ -21,6 +21,8 @@ class GangSummary(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Summary:
     available: bool
+    # Available, if only by retired pods. Those can go at any moment, so turns do not count on it.
+    serving: bool
     scheduled: bool
     # Every pod is there and ready.
     complete: bool

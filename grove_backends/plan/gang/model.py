@@ -142,6 +142,21 @@ class Role:
         """Whether a pod that was left behind still runs."""
         return any(other.state is State.RETIRED and other.pod.live for other in self.others)
 
+    @property
+    def outgoing(self) -> list[Pod]:
+        """Retired pods that still have their nodes: they stay until successors can be made."""
+        retired = (other.pod for other in self.others if other.state is State.RETIRED)
+        return [pod for pod in retired if pod.live and pod.node]
+
+    @property
+    def placed(self) -> int:
+        """`bound`, with the outgoing pods. This and `serving` are for status, not decisions."""
+        return self.bound + len(self.outgoing) if self.others else self.bound
+
+    @property
+    def serving(self) -> int:
+        return self.ready + sum(pod.ready for pod in self.outgoing) if self.others else self.ready
+
     def vacant(self) -> list[int]:
         if self.filled == self.size:
             return []

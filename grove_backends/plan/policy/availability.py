@@ -21,14 +21,14 @@ def clique_breach(role: Role, gang: Gang, now: float, *, excused: bool) -> Breac
     verdict: Verdict
     if excused:
         verdict = _UPDATING
+    elif not _is_breached(role):
+        verdict = (False, "SufficientReadyPods", "")
     elif not role.scheduled:
         message = f"fewer than {role.minimum} pods are scheduled"
         verdict = (True, "ScheduledReplicasBelowMinAvailable", message)
-    elif role.breached:
+    else:
         message = f"fewer than {role.minimum} pods are ready or starting"
         verdict = (True, "InsufficientReadyPods", message)
-    else:
-        verdict = (False, "SufficientReadyPods", "")
     run = ScheduledOnce(
         incarnation=incarnation(gang.epoch.number, role.first_cohort), min_available=role.minimum
     )
@@ -48,7 +48,7 @@ def group_breach(
     verdict: Verdict
     if excused:
         verdict = _UPDATING
-    elif sum(not any(role.breached for role in unit) for unit in units) < minimum:
+    elif sum(not any(map(_is_breached, unit)) for unit in units) < minimum:
         message = f"fewer than {minimum} replicas are ready or starting"
         verdict = (True, "InsufficientAvailablePodCliqueScalingGroupReplicas", message)
     else:
@@ -66,6 +66,18 @@ def scheduled_units(units: Sequence[Sequence[Role]]) -> int:
 
 def available_units(units: Sequence[Sequence[Role]]) -> int:
     return sum(all(role.available for role in unit) for unit in units)
+
+
+def placed_units(units: Sequence[Sequence[Role]]) -> int:
+    return sum(all(role.placed >= role.minimum for role in unit) for unit in units)
+
+
+def serving_units(units: Sequence[Sequence[Role]]) -> int:
+    return sum(all(role.serving >= role.minimum for role in unit) for unit in units)
+
+
+def _is_breached(role: Role) -> bool:
+    return role.breached and role.serving < role.minimum
 
 
 def _breach(
