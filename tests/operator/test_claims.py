@@ -5,9 +5,20 @@ import copy
 import pytest
 
 from grove_backends.api import labels
+from grove_backends.testing.cluster import condition
 from tests.support.invariants import Invariants, name_of
+from tests.support.moves import NOWHERE
 from tests.support.sets import clique, group, pcs
-from tests.support.steps import controller_of, is_unschedulable, pods, replace, start, uids
+from tests.support.steps import (
+    controller_of,
+    is_unschedulable,
+    pods,
+    replace,
+    set_quota,
+    start,
+    uids,
+    wait_for_reason,
+)
 
 ONE_GPU = {
     "spec": {
@@ -120,6 +131,19 @@ def test_a_template_that_comes_after_the_set_is_found(cluster, watch):
     cluster.create(claim_template("late"))
 
     wait_for_counts(cluster, 1, 1)
+
+
+def test_a_refused_claim_is_why_its_pods_wait(cluster, watch):
+    set_quota(cluster, {"count/resourceclaims.resource.k8s.io": "0"})
+    for name, scope in (("all", ALL), ("each", EACH)):
+        sharing = {"resourceClaimTemplates": inline("p"), "resourceSharing": [shared("p", scope)]}
+        cluster.apply(pcs(clique("a", pod=NOWHERE), name=name, **sharing))
+
+    for kind, name in (("pcs", "all"), ("pcs", "each"), ("pclq", "each-0-a")):
+        waiting = wait_for_reason(cluster, kind, name, "WriteRefused")
+        assert "ResourceClaim" in waiting["message"] and "quota" in waiting["detail"]
+    for name in ("all", "each"):
+        cluster.wait_for("pcs", name, lambda s: condition(s, "Ready")["reason"] == "WriteRefused")
 
 
 def test_another_namespaces_template_needs_permission(bare_cluster, start_operator):

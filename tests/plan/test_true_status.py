@@ -8,6 +8,7 @@ import yaml
 from lupa.lua51 import LuaRuntime
 
 from grove_backends.api import labels
+from grove_backends.backends.cluster import Cluster
 from grove_backends.objects import kinds
 from grove_backends.objects.diff import merged
 from grove_backends.plan.cliqueset.acceptance import References, decide
@@ -494,3 +495,42 @@ def test_pods_that_stay_for_want_of_a_new_group_count_as_available(change):
     # Its pods go as soon as the group exists, so the other replica must not begin.
     turns = model.owner["status"]["updateProgress"]["currentlyUpdating"]
     assert [turn["replicaIndex"] for turn in turns] == [0]
+
+
+@pytest.mark.parametrize(
+    ("target", "reason"),
+    [
+        (("ResourceClaim", "s-0-x-0-b-0-p"), "WriteRefused"),
+        (("ComputeDomain", "s-0-wide"), "WriteRefused"),
+        (("ResourceClaim", "s-0-x-0-b-7-p"), "Unscheduled"),
+    ],
+    ids=["its-claim", "its-domain", "another-pods-claim"],
+)
+def test_a_refused_object_that_a_pod_needs_is_why_it_waits(target, reason):
+    member = clique(
+        "b",
+        image=UNPLACEABLE,
+        gpus=1,
+        annotations={labels.MNNVL_GROUP: "wide"},
+        resourceSharing=[{"name": "p", "scope": "PerReplica"}],
+    )
+    templates = [{"name": "p", "templateSpec": {"spec": {}}}]
+    manifest = pcs(member, groups=[group("x", "b")], resourceClaimTemplates=templates)
+    served = Cluster.assumed((kinds.CLAIM, kinds.COMPUTE_DOMAIN))
+    model = Model(manifest, replace(world(), cluster=served))
+    model.settle()
+
+    refuse(model, {target: Waiting("WriteRefused", "a policy")})
+
+    assert state(model) == ("Reconciling", reason)
+
+
+def test_a_refused_group_is_why_its_pods_wait():
+    model = Model(serving(), world())
+    allows = model.allows
+    model.allows = lambda write: allows(write) and write.kind is not kinds.GROUP
+    model.settle()
+
+    refuse(model, {(kinds.GROUP.kind, "s-0-x"): Waiting("WriteRefused", "a policy")})
+
+    assert model.owner["status"]["waiting"]["reason"] == "WriteRefused"

@@ -1,6 +1,7 @@
 """ResourceClaims that pods share, and ComputeDomains for multi-node NVLink."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from grove_backends.api import labels, names
 from grove_backends.api.podcliqueset import CliqueTemplate, GroupTemplate, Sharing
@@ -21,9 +22,11 @@ from grove_backends.plan.cliqueset.acceptance import claim_reference
 from grove_backends.plan.cliqueset.accepted import Accepted
 from grove_backends.plan.cliqueset.children import keep_only, named_labels
 from grove_backends.plan.cliqueset.layout import CliqueLayout, Layout
+from grove_backends.plan.cliqueset.summary import Summary
 from grove_backends.plan.gang.model import Role
 from grove_backends.plan.gang.observed import Observed, Waiting
 from grove_backends.plan.gang.pod_names import index_of
+from grove_backends.plan.gang.waiting import foremost
 
 MNNVL_CLAIM = "mnnvl-claim"
 _GPU = "nvidia.com/gpu"
@@ -40,6 +43,19 @@ def plan_set_claims(plan: Plan, accepted: Accepted, owner: Obj, stored: Mapping[
                 plan.adopt(kinds.CLAIM, found, owner_reference(owner), witness(kinds.SET, owner))
             else:
                 _ensure(plan, claim, found, (kinds.SET, owner))
+
+
+def awaiting_set_claims(
+    summaries: Mapping[int, Summary], observed: Observed
+) -> Mapping[int, Summary]:
+    """Replicas do not learn that one of those was refused, and see only pods that get no node."""
+    refused = (found for (kind, _), found in observed.refusals.items() if kind == kinds.CLAIM.kind)
+    if (refusal := foremost(refused)) is None:
+        return summaries
+    return {
+        index: s if s.complete else replace(s, waiting=foremost([s.waiting, refusal]))
+        for index, s in summaries.items()
+    }
 
 
 def plan_claims(

@@ -1,6 +1,6 @@
 """What a set's pods are made of: the clique's template, and Grove's labels and variables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from grove_backends.api import labels, names
@@ -78,6 +78,15 @@ class ReplicaWorkload:
 
     def missing_api(self, role: Role) -> Waiting | None:
         return claims.missing_api(self._layout, self.cliques[role.name], self._world.cluster)
+
+    def prerequisites(self, role: Role, index: int) -> Iterator[tuple[str, str]]:
+        clique = self.cliques[role.name]
+        if clique.group and not clique.group.stored:
+            yield kinds.GROUP.kind, clique.group.name
+        for name in claims.shared_claims(self._layout, clique, index):
+            yield kinds.CLAIM.kind, name
+        if domain := claims.compute_domain(self._layout, clique):
+            yield kinds.COMPUTE_DOMAIN.kind, domain
 
     def hold(self, gang: Gang) -> Waiting | None:
         replica = self._seen.replica

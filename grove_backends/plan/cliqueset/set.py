@@ -9,7 +9,7 @@ from grove_backends.objects.meta import annotations_of, labels_of
 from grove_backends.objects.writes import Plan, witness
 from grove_backends.plan.cliqueset.acceptance import Decision, References, decide
 from grove_backends.plan.cliqueset.accepted import Accepted, read_revision
-from grove_backends.plan.cliqueset.claims import plan_set_claims
+from grove_backends.plan.cliqueset.claims import awaiting_set_claims, plan_set_claims
 from grove_backends.plan.cliqueset.foreground import block_owner_deletion
 from grove_backends.plan.cliqueset.reported import has_surplus_replicas, is_observed
 from grove_backends.plan.cliqueset.revisions import (
@@ -161,7 +161,7 @@ def plan_set(
             plan_set_claims(plan, running, owner, observed.of(kinds.CLAIM))
     reported = running is None or _is_reported(memory, running.replicas, owner, children)
     errors = [refusal for (kind, _), refusal in observed.refusals.items() if kind != kinds.SET.kind]
-    summaries, turns = memory.summaries, memory.turns
+    summaries, turns = awaiting_set_claims(memory.summaries, observed), memory.turns
     plan_set_status(
         plan, owner, running, verdicts, summaries, turns, reported=reported, errors=errors
     )

@@ -111,12 +111,18 @@ class Reasons:
             [
                 refusals.get((kinds.CLIQUE.kind, role.name)),
                 next(filter(None, refused), None),
+                self._refused_prerequisite(role, unready) if refusals else None,
                 hold,
                 self._unplaced(role, [m.pod for m in unready if m.state is State.PENDING]),
                 foremost(_occupied(role, pods[name]) for name in vacant if name in pods),
                 foremost(self._not_ready(role, m) for m in unready if m.pod.node),
             ]
         )
+
+    def _refused_prerequisite(self, role: Role, unready: Sequence[Classified]) -> Waiting | None:
+        indices = [*role.vacant(), *(m.pod_index or 0 for m in unready if not m.pod.node)]
+        needed = (found for i in indices for found in self._workload.prerequisites(role, i))
+        return next(filter(None, map(self._observed.refusals.get, needed)), None)
 
     def _unplaced(self, role: Role, pods: list[Pod]) -> Waiting | None:
         if not pods:

@@ -1,6 +1,6 @@
 """What the engine is given beside a gang: by the gang's owner, and by the policies."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from grove_backends.api.types import Obj
@@ -41,6 +41,9 @@ class Workload(Protocol):
 
     def missing_api(self, role: Role) -> Waiting | None:
         """An API that the role's pods need and the cluster lacks."""
+
+    def prerequisites(self, role: Role, index: int) -> Iterable[tuple[str, str]]:
+        """The owner's objects, by kind and name, without which that pod cannot start."""
 
     def hold(self, gang: Gang) -> Waiting | None:
         """Why a gang that has no pod may not start yet."""
