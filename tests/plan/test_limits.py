@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from grove_backends.api import limits
+from grove_backends.api import labels, limits
 from grove_backends.objects import kinds
 from grove_backends.objects.conditions import find
 from grove_backends.operator.packed import pack_clique
@@ -134,6 +134,47 @@ def test_a_child_that_is_scaled_beyond_a_limit_stays_as_it_is(
     assert words in find(model.owner, "Accepted")["message"]
     assert len(pods) == 2
     assert model.pods == pods
+
+
+def ask_for(model, kind, name, backend):
+    model.patch(kind, name, {"metadata": {"labels": {labels.BACKEND: backend}}})
+    model.settle()
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "written", "target", "moves"),
+    [
+        pytest.param(kinds.GANG, "s-0", 20, "kueue", False, id="by-its-own-label"),
+        pytest.param(kinds.SET, "s", 2, "kueue", False, id="after-a-scale"),
+        pytest.param(kinds.GANG, "s-0", 20, "volcano", True, id="to-one-cohort"),
+    ],
+)
+def test_a_gang_does_not_move_beyond_the_limit(kind, name, written, target, moves, monkeypatch):
+    monkeypatch.setattr(limits, "BYTES_PER_GANG", 2000)
+    model = Model(spares(written, "kai"), WORLD)
+    model.settle()
+    model.patch(kinds.CLIQUE, "s-0-w", {"spec": {"replicas": 20}})
+    model.settle()
+    pods = dict(model.pods)
+
+    ask_for(model, kind, name, target)
+
+    assert (len(pods), model.pods != pods) == (20, moves)
+    assert model.owner["status"]["switch"]["state"] == ("Done" if moves else "Blocked")
+    assert find(model.owner, "Stalled")["reason"] == ("Ready" if moves else "LimitExceeded")
+
+
+def test_an_edit_does_not_grow_a_gang_beyond_the_limit_of_its_own_backend(monkeypatch):
+    monkeypatch.setattr(limits, "BYTES_PER_GANG", 2000)
+    model = Model(spares(2, "kai"), WORLD)
+    model.settle()
+    ask_for(model, kinds.GANG, "s-0", "kueue")
+
+    model.patch(kinds.SET, "s", {"spec": spares(20, "kai")["spec"]})
+    model.settle()
+
+    assert len(model.pods) == 2
+    assert "1 MiB" in find(model.owner, "Accepted")["message"]
 
 
 def test_a_group_that_was_scaled_beyond_the_limit_earlier_is_still_repaired(monkeypatch):

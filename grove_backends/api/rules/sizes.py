@@ -102,6 +102,12 @@ def cohort_bytes(role: str, spare_cohorts: int) -> int:
     return _MINIMUM_BYTES + len(role) + spare_cohorts * (_COHORT_BYTES + len(role))
 
 
+def role_bytes(role: str, namespace: str, pods: int) -> int:
+    """Its entry in `podgroups`."""
+    reference = _REFERENCE_BYTES + len(namespace) + len(f"{role}-{pods // 2}")
+    return _ROLE_BYTES + len(role) + pods * reference
+
+
 class _Role(NamedTuple):
     """A clique in the base gang. `bytes` are of all its `copies`, and `spares` of one."""
 
@@ -119,8 +125,7 @@ def _base_roles(name: str, namespace: str, spec: SetSpec) -> Iterator[_Role]:
         pods = _size(f"{path}.spec", clique.spec.replicas, "autoScalingConfig", scaling)
         role = f"{name}-0-{group.name}-0-{clique.name}" if group else f"{name}-0-{clique.name}"
         copies = group.min_available if group else 1
-        reference = _REFERENCE_BYTES + len(namespace) + len(f"{role}-{pods.value // 2}")
-        size = copies * (_ROLE_BYTES + len(role) + pods.value * reference)
+        size = copies * role_bytes(role, namespace, pods.value)
         size += len(orjson.dumps([clique.spec.pod_spec.get(key) for key in _SHAPE_FIELDS]))
         spares = max(0, pods.value - (clique.spec.min_available or 1))
         yield _Role(role, pods.field, copies, spares, size)

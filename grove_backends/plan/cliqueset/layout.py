@@ -192,7 +192,7 @@ class _Builder:
             pods = sum(clique.size for clique in gang.cliques)
             growth = pods - sum(self._named[gang.name].values())
             size = sum(clique.size * (overhead + len(clique.name)) for clique in gang.cliques)
-            if growth > 0 and any(map(_is_scaled_up, gang.cliques)):
+            if growth > 0:
                 size += self._cohort_bytes(gang, group_per_spare)
             if pods > limits.PODS_PER_GANG:
                 self._keep_sizes(gang, f"{limits.PODS_PER_GANG:,} pods a PodGang")
@@ -204,8 +204,12 @@ class _Builder:
                 room -= growth
 
     def _cohort_bytes(self, gang: GangLayout, group_per_spare: Container[str]) -> int:
+        """Zero if admission has counted them, for the spec's sizes on the set's backend."""
         epoch = gang.stored["spec"].get("epoch", {}) if gang.stored else {}
-        spares = (epoch.get("backend") or self._accepted.backend) in group_per_spare
+        backend = epoch.get("backend") or self._accepted.backend
+        if backend == self._accepted.backend and not any(map(_is_scaled_up, gang.cliques)):
+            return 0
+        spares = backend in group_per_spare
         return sum(
             cohort_bytes(clique.name, spares * max(0, clique.size - (clique.min_available or 0)))
             for clique in gang.cliques

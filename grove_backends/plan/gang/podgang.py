@@ -1,11 +1,13 @@
 """The PodGang: what its owner asks for, with the gang's pod names and record added."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
-from grove_backends.api import labels
+from grove_backends.api import labels, limits
+from grove_backends.api.rules.sizes import cohort_bytes, role_bytes
 from grove_backends.api.types import Obj
 from grove_backends.backends.core.registry import Registry
-from grove_backends.backends.core.translation import Translation
+from grove_backends.backends.core.translation import Blocker, Translation
 from grove_backends.plan.gang.model import Gang
 from grove_backends.plan.gang.records import write_record
 from grove_backends.plan.gang.rendering import Renderer
@@ -36,7 +38,27 @@ def review(gang: Gang, newest: Draft) -> Review:
     present = newest.renderer.translate(epoch.backend, epoch.number, 0, minimums)
     if requested == epoch.backend:
         return Review(present, present)
-    return Review(present, newest.renderer.translate(requested, epoch.number, 0, minimums))
+    target = newest.renderer.translate(requested, epoch.number, 0, minimums)
+    if target.spares == "own_group" != present.spares and not target.blocker:
+        namespace = newest.manifest["metadata"]["namespace"]
+        target = replace(target, blocker=_too_many_cohorts(gang, namespace))
+    return Review(present, target)
+
+
+def _too_many_cohorts(gang: Gang, namespace: str) -> Blocker | None:
+    """Admission knows neither a gang's own label nor what its cliques were scaled to."""
+    size = sum(
+        role_bytes(r.name, namespace, r.size) + cohort_bytes(r.name, r.size - r.minimum)
+        for r in gang.roles
+    )
+    if size <= limits.BYTES_PER_GANG:
+        return None
+    message = (
+        f"with a cohort for each spare pod on {gang.request.backend}, PodGang {gang.name} of about "
+        f"{size:,} bytes is over the limit of {limits.BYTES_PER_GANG >> 20} MiB; raise "
+        "minAvailable, scale its cliques in, or choose another backend"
+    )
+    return Blocker("LimitExceeded", message)
 
 
 def podgang_of(gang: Gang, manifest: Obj, registry: Registry) -> Obj:
