@@ -7,7 +7,7 @@ from typing import Literal
 
 from grove_backends.api.types import Obj
 
-Reason = Literal["QueueMissing", "OverQuota", "NoRoom", "Topology"]
+Reason = Literal["QueueMissing", "OverQuota", "NoRoom", "Topology", "PodRefused"]
 
 
 @dataclass(frozen=True, slots=True)

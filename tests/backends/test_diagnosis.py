@@ -116,6 +116,18 @@ def test_kueue_holds_a_gang_on_its_workload():
     assert (found.reason, found.detail) == ("OverQuota", message)
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        "resources didn't satisfy LimitRange constraints: spec.podSets[0].template.spec",
+        "resources validation failed: spec.podSets[0].template.spec.containers[0]",
+    ],
+)
+def test_a_pod_set_that_kueue_finds_invalid_does_not_wait_for_quota(message):
+    found = ask("kueue", objects=reporting("QuotaReserved", "False", message))
+    assert (found.reason, found.detail.startswith(message)) == ("PodRefused", True)
+
+
 def volcano_group(phase, message, **spec):
     (group,) = reporting("Unschedulable", "True", message, phase=phase)
     return [group | {"spec": {"queue": "team", "minResources": {"cpu": "15"}, **spec}}]

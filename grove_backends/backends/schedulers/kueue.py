@@ -21,6 +21,9 @@ PRIORITY_CLASS = Kind(
 
 _KEY = "kueue.x-k8s.io/"
 _MAX_POD_SETS = 18
+# Kueue's words for a pod set that it will not admit, however much quota there is.
+_INVALID = ("satisfy LimitRange constraints", "resources validation failed")
+_AS_ONE_CONTAINER = "Kueue sees each pod as one container, so a LimitRange must allow their sum"
 _QUOTA_ONLY = approximated("quota is admitted for the whole gang, but pods are bound one by one")
 _VERDICTS = {
     asks.ALL_OR_NOTHING: _QUOTA_ONLY,
@@ -124,6 +127,8 @@ class Kueue(Backend):
         for condition in conditions(objects):
             if condition.get("type") == "QuotaReserved" and condition.get("status") == "False":
                 message = condition.get("message", "")
+                if any(words in message for words in _INVALID):
+                    return Diagnosis("PodRefused", f"{message}; {_AS_ONE_CONTAINER}")
                 found = classify([message])
                 specific = found and found.reason in ("QueueMissing", "Topology")
                 return found if specific else Diagnosis("OverQuota", message)
@@ -132,7 +137,9 @@ class Kueue(Backend):
 
 def _pod_set(gang: Gang, role: Role, pack: dict[str, str] | None) -> Obj:
     """Quota is computed from the template, so one container carries the whole pod's request."""
-    container = {"name": "pod", "resources": {"requests": role.shape.requests}}
+    # Kueue would put in a LimitRange's default limit, and refuse a request above that.
+    resources = dict.fromkeys(("requests", "limits"), role.shape.requests)
+    container = {"name": "pod", "resources": resources}
     template = {"spec": {"containers": [container], **gang.constraints(role)}}
     return present(
         {"name": role.label, "count": role.minimum, "template": template, "topologyRequest": pack}
