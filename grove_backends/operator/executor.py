@@ -78,7 +78,7 @@ class Executor:
 
     async def _run(self, planner: Planner, status_is_due: Callable[[], bool]) -> Plan | None:
         for _ in range(MAX_ROUNDS):
-            if (plan := await planner()) is None:
+            if (plan := await self._reader.plan(planner)) is None:
                 self._cache.quotas.record(self._key, {}, waits=False)
                 return None
             self._cache.quotas.record(self._key, plan.reserved, waits=plan.awaits_quota)
@@ -90,6 +90,7 @@ class Executor:
                 if write.verb != "status" or (write.urgent and write.target not in changed)
             ]
             if due:
+                self._reader.spend_quotas()
                 done = await self._confirm(due) and await self._send_all(due)
                 self._reader.unlock_quotas()
                 if done and self._awaits_scheduler(plan, due) and not status_is_due():

@@ -51,6 +51,8 @@ BYTES_PER_PLAN_COST = 200
 BYTES_PER_SET_PLAN_COST = 30
 # How long the event loop waits for the interpreter while a thread plans.
 THREAD_SWITCH_INTERVAL = 0.001
+# How long a plan may keep the other sets of its namespace from their ResourceQuotas.
+QUOTA_LOCK_PATIENCE = 1.0
 # Less than the 10 s for which the chart has the API server wait.
 REVIEW_TIMEOUT = 8.0
 

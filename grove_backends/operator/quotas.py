@@ -12,6 +12,13 @@ from grove_backends.objects.quota import Reservation, has_more_room
 from grove_backends.operator.keys import Key
 
 
+class QuotaLock(asyncio.Lock):
+    """Held from reading a namespace's quotas until the pods that fit have been created."""
+
+    # How often a holder has written.
+    spends = 0
+
+
 class Quotas:
     """`notify(key)` is called when a quota that the key waits for has more room."""
 
@@ -28,14 +35,13 @@ class Quotas:
         self._notify = notify
         self._waiting: dict[str, dict[Key, None]] = {}
         self._reserved: dict[Key, Mapping[str, Reservation]] = {}
-        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[str, QuotaLock] = WeakValueDictionary()
 
     def of(self, namespace: str) -> list[Obj]:
         return list(self.informer.indexed(namespace).values())
 
-    def lock(self, namespace: str) -> asyncio.Lock:
-        """Held from reading the namespace's quotas until the pods that fit have been created."""
-        return self._locks.setdefault(namespace, asyncio.Lock())
+    def lock(self, namespace: str) -> QuotaLock:
+        return self._locks.setdefault(namespace, QuotaLock())
 
     def reserved(self, namespace: str) -> dict[str, Reservation]:
         """By role."""

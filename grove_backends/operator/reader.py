@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
+from typing import TypeVar
 
 from grove_backends.api.types import Obj
 from grove_backends.kube.client import ApiError, Client
@@ -12,10 +13,12 @@ from grove_backends.objects.kinds import Kind
 from grove_backends.objects.writes import Witness
 from grove_backends.operator.cache import Cache
 from grove_backends.operator.keys import Key
-from grove_backends.operator.pacing import SharedRead
+from grove_backends.operator.pacing import QUOTA_LOCK_PATIENCE, SharedRead
+from grove_backends.operator.quotas import QuotaLock
 from grove_backends.plan.gang.observed import EVERY, Observed
 from grove_backends.plan.gang.pod import Pod, parse_pod
 
+T = TypeVar("T")
 Place = tuple[Kind, str]
 
 
@@ -29,7 +32,7 @@ class Reader:
         # Read by name, as their labels hide them from the key.
         self._hidden_pods: dict[str, Pod] = {}
         self._hidden: dict[Place, Obj] = {}
-        self._quota_lock: asyncio.Lock | None = None
+        self._quota_lock: QuotaLock | None = None
 
     def snapshot(self, learnt: Observed) -> Callable[[], Observed]:
         """`learnt`, with the key's objects as they are now.
@@ -109,12 +112,39 @@ class Reader:
             await lock.acquire()
             self._quota_lock = lock
 
+    def spend_quotas(self) -> None:
+        if self._quota_lock:
+            self._quota_lock.spends += 1
+
     def unlock_quotas(self) -> None:
         """What was read of them no longer holds."""
         if self._quota_lock:
-            self._quota_lock.release()
-            self._quota_lock = None
+            self._release_quotas()
             self._fetched = {p: o for p, o in self._fetched.items() if p[0] is not kinds.QUOTA}
+
+    async def plan(self, planner: Callable[[], Awaitable[T]]) -> T:
+        """A slow plan, in a stuck plug-in say, lets other passes have the quotas meanwhile.
+
+        It is made again if one of them has written.
+        """
+        if (lock := self._quota_lock) is None:
+            return await planner()
+        spends = lock.spends
+        timer = asyncio.get_running_loop().call_later(QUOTA_LOCK_PATIENCE, self._release_quotas)
+        try:
+            plan = await planner()
+        finally:
+            timer.cancel()
+        await self.lock_quotas()
+        if lock.spends == spends:
+            return plan
+        self.unlock_quotas()
+        return await planner()
+
+    def _release_quotas(self) -> None:
+        assert self._quota_lock
+        self._quota_lock.release()
+        self._quota_lock = None
 
     async def refresh(self, kind: Kind, name: str) -> Obj | None:
         """Reads an object from the API server into the cache."""

@@ -20,7 +20,7 @@ from tests.support.helm import one, render
 from tests.support.probes import fetch, metric, said
 from tests.support.proxy import Fault, FaultProxy
 from tests.support.sets import clique, group, pcs
-from tests.support.steps import of_set
+from tests.support.steps import of_set, set_quota, wait_for_reason
 
 WORKERS, IN_FLIGHT = 4, 8
 
@@ -96,6 +96,23 @@ def review(site, manifest):
     with closing(HTTPSConnection("127.0.0.1", site.hook_port, timeout=60, context=tls)) as https:
         https.request("POST", "/validate", json.dumps({"request": request | {"object": manifest}}))
         return json.load(https.getresponse())["response"]
+
+
+def test_a_stuck_plug_in_neither_keeps_a_quota_nor_spends_it_twice(site):
+    tenant = site.tenant
+    set_quota(tenant, {"pods": str(len(tenant.list("Pod")) + 3)})
+    try:
+        with closed(site, "revise") as reached:
+            tenant.create(pcs(clique("w", 2), name="late", backend="revising"))
+            reached()
+
+            tenant.create(pcs(clique("w", 2), name="early"))
+            tenant.wait_for_pods(2, of_set("early"))
+        wait_for_reason(tenant, "pcs", "late", "PodRefused")
+        creates = (r for r in site.proxy.requests if r.write and r.path.endswith("/pods"))
+        assert not any(b"late-0-w" in request.body for request in creates)
+    finally:
+        tenant.delete("ResourceQuota", "team")
 
 
 def test_a_stuck_plug_in_delays_only_its_own_gangs(site):

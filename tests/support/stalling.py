@@ -4,14 +4,18 @@ It also shortens the watches of Volcano's kinds, so that a dead one is noticed i
 """
 
 import os
+import threading
 import time
 from pathlib import Path
 
 from grove_backends.backends import Backend, Rendering, register
+from grove_backends.backends.schedulers.koordinator import POD_GROUP
 from grove_backends.kube.informer import Informer
+from grove_backends.objects import kinds
 from grove_backends.operator.controllers import replicas
 
 _plan_replica, _init = replicas.plan_replica, Informer.__init__
+_this_plan = threading.local()
 
 
 def stall(name):
@@ -33,9 +37,26 @@ class Stalling(Backend):
         return Rendering()
 
 
-def plan_replica(accepted, *args, **kwargs):
+@register
+class Revising(Backend):
+    """Waits at the gate `revise`, in a plan that has read the quotas and so has their lock."""
+
+    name = "revising"
+    writes = (POD_GROUP,)
+
+    def render(self, gang, cluster):
+        return Rendering(objects=[cluster.new(POD_GROUP, gang.name, {"minMember": 1})])
+
+    def revise(self, rendered, live):
+        if _this_plan.has_quotas:
+            stall("revise")
+        return rendered
+
+
+def plan_replica(accepted, owner, index, observed, *args, **kwargs):
     stall(f"plan-{accepted.name}")
-    return _plan_replica(accepted, *args, **kwargs)
+    _this_plan.has_quotas = any(kind is kinds.QUOTA for kind, _ in observed.fetched)
+    return _plan_replica(accepted, owner, index, observed, *args, **kwargs)
 
 
 def init(self, client, kind, **options):
