@@ -43,6 +43,25 @@ def test_a_spare_that_has_no_room_does_not_take_what_a_step_frees(cluster, watch
     cluster.wait_for("Pod", "s-0-x-2-a-0", is_unschedulable)
 
 
+@pytest.mark.parametrize("kind", ["pcsg", pytest.param("pclq", marks=pytest.mark.soak)])
+def test_nor_does_a_spare_of_another_replica(cluster, watch, room, kind):
+    groups = [group("x", "a")] if kind == "pcsg" else []
+    manifest = pcs(clique("a", gpus=16, pod=room.pod), groups=groups, replicas=2)
+    before = start(cluster, manifest, 2)
+    scaled, spare = ("s-1-x", "s-1-x-1-a-0") if groups else ("s-1-a", "s-1-a-1")
+    cluster.scale(kind, scaled, 2)
+    cluster.wait_for("Pod", spare, is_unschedulable)
+    watch.mark()
+
+    cluster.apply(with_image(manifest, "app:2"))
+    wait_for_update(cluster)
+
+    serving = {name: image(pod) for name, pod in pods(cluster).items() if is_ready(pod)}
+    assert serving == dict.fromkeys(before, "app:2")
+    assert sorted(watch.ready_deleted()) == sorted(before)
+    cluster.wait_for("Pod", spare, is_unschedulable)
+
+
 def test_a_gang_that_lost_its_whole_rack_chooses_another(
     bare_sandbox, bare_cluster, start_operator
 ):

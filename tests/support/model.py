@@ -252,7 +252,10 @@ class Model(MemoryStore):
 
     def _plan_replica(self, owner, index, observed):
         running, turn = self.memory.running, self.memory.has_turn(owner, index)
-        return plan_replica(running, owner, index, observed, self.world, self.now, has_turn=turn)
+        others = self.memory.room.neighbours(index, self.memory.summaries, self.now, has_turn=turn)
+        return plan_replica(
+            running, owner, index, observed, self.world, self.now, has_turn=turn, neighbours=others
+        )
 
     def keys(self):
         found = (

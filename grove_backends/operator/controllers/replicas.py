@@ -13,6 +13,7 @@ from grove_backends.operator.executor import Executor
 from grove_backends.operator.keys import Key
 from grove_backends.plan.cliqueset.accepted import Accepted
 from grove_backends.plan.cliqueset.replica import plan_replica
+from grove_backends.plan.cliqueset.set import SetMemory
 from grove_backends.plan.cliqueset.summary import Summary
 
 
@@ -32,7 +33,7 @@ class ReplicaController:
                 return None
             has_turn = tracked.memory.has_turn(owner, index)
             tracked.overtaken.discard(index)
-            job = self._job(key, executor, running, owner, has_turn=has_turn)
+            job = self._job(key, executor, tracked.memory, running, owner, has_turn=has_turn)
             large = costs.is_large_replica(self._context.cache, key, running)
             plan, summary, empty = await self._context.threads.run(key.namespace, job, large=large)
             async with tracked.lock:
@@ -50,12 +51,13 @@ class ReplicaController:
         return None
 
     def _job(
-        self, key: Key, executor: Executor, running: Accepted, owner: Obj, *, has_turn: bool
+        self, key: Key, executor: Executor, memory: SetMemory, running: Accepted, owner: Obj, *, has_turn: bool
     ) -> Callable[[], tuple[Plan, Summary | None, bool]]:
         """Plans from the present state, in any thread. Also says if the replica has no object."""
         observe, world, now = executor.snapshot(), self._context.world, self._context.now()
         cache = self._context.cache
         elsewhere, asked = cache.pods_named_elsewhere(key), cache.group_replicas(key)
+        neighbours = memory.room.neighbours(key.replica, memory.summaries, now, has_turn=has_turn)
 
         def job() -> tuple[Plan, Summary | None, bool]:
             observed = replace(observe(), group_replicas=asked) if asked else observe()
@@ -68,6 +70,7 @@ class ReplicaController:
                 now,
                 has_turn=has_turn,
                 pods_elsewhere=elsewhere,
+                neighbours=neighbours,
             )
             return plan, summary, not observed.objects
 

@@ -59,6 +59,8 @@ class SetController:
             memory = replace(tracked.memory, dirty=set(tracked.memory.dirty))
             large = costs.is_large_set(cache, key)
             plan = await context.threads.run(key.namespace, job, large=large)
+            changed = memory.room.giving_way.keys() ^ tracked.memory.room.giving_way.keys()
+            tracked.waiting_replicas |= changed
             memory.dirty, tracked.memory = tracked.memory.dirty, memory
         self._enqueue_affected(key, owner, tracked, before)
         return plan

@@ -28,7 +28,7 @@ class TrackedSet:
     group_replicas: dict[str, int] = field(default_factory=dict)
     # Since when each key's status writes have been deferred.
     deferred_since: dict[Key, float] = field(default_factory=dict)
-    # Replicas that wait for the set's pass to accept or refuse an edit.
+    # Replicas to queue after the set's pass, such as those that wait for it to accept an edit.
     waiting_replicas: set[int] = field(default_factory=set)
     read: pacing.SharedRead = field(default_factory=pacing.SharedRead)
     # Replicas that have become dirty since their newest plan began.

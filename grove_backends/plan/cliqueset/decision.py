@@ -17,7 +17,7 @@ from grove_backends.plan.gang.model import Gang, Role
 from grove_backends.plan.gang.observed import Observed
 from grove_backends.plan.gang.workload import Orders, PodTemplate
 from grove_backends.plan.policy.arbiter import arbitrate
-from grove_backends.plan.policy.intents import Disruption, Move, Replace
+from grove_backends.plan.policy.intents import Cost, Disruption, Move, Replace
 from grove_backends.plan.policy.orders import orders_for
 from grove_backends.plan.policy.policies import all_intents
 from grove_backends.plan.world import World
@@ -38,6 +38,8 @@ class Decision(NamedTuple):
     wants_turn: bool
     # A step is under way.
     busy: bool
+    # It takes pods that have nodes, or will once other replicas' spares have gone.
+    frees_room: bool
 
 
 def decide_next(
@@ -48,11 +50,21 @@ def decide_next(
     world: World,
     *,
     has_turn: bool,
+    not_before: float,
 ) -> Decision:
-    """Adds no write to the plan but dry runs."""
+    """Adds no write to the plan but dry runs. What needs a turn is granted `not_before`."""
     admission = _Admission(DryRuns(plan, observed, world.registry), layout, seen, world)
     admission.keep_reservations()
-    ruling = arbitrate(all_intents(seen.replica), has_turn=has_turn, admitted=admission.check)
+    frees_room = False
+
+    def admitted(intent: Disruption) -> bool:
+        nonlocal frees_room
+        if not (passed := admission.check(intent)) or intent.cost is Cost.FREE:
+            return passed
+        frees_room = True
+        return plan.reached(not_before)
+
+    ruling = arbitrate(all_intents(seen.replica), has_turn=has_turn, admitted=admitted)
     for time in ruling.wake_at:
         plan.reached(time)
     orders, gangs, failures = {}, {}, {}
@@ -65,8 +77,9 @@ def decide_next(
                 failures[intent.role.name] = intent.failures
     held = dict(_held_templates(layout, gangs, edit_refused=seen.replica.edit_refused))
     selections, dry_runs = dict(ruling.selections), admission.dry_runs
+    wants_turn, busy = ruling.wants_turn, ruling.holds
     return Decision(
-        orders, gangs, held, selections, failures, dry_runs, ruling.wants_turn, ruling.holds
+        orders, gangs, held, selections, failures, dry_runs, wants_turn, busy, frees_room
     )
 
 

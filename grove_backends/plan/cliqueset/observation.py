@@ -48,6 +48,7 @@ def observe_replica(
     now: float,
     *,
     has_turn: bool,
+    gives_way: bool = False,
 ) -> Observation:
     """`objects` are the schedulers', by gang."""
     accepted = layout.accepted
@@ -91,6 +92,7 @@ def observe_replica(
         edit_refused=any(found.present.blocker for found in reviews.values()),
         refusing=frozenset(g.request.backend for g in gangs if reviews[g].requested.blocker),
         lacks_domain=needs_domain and not (set_domain or gangs[0].finished),
+        gives_way=gives_way,
     )
     cliques = {clique.name: clique for clique in replica.cliques()}
     return Observation(observed, replica, cliques, parents, newest, set_domain)

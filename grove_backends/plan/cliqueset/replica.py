@@ -17,6 +17,7 @@ from grove_backends.plan.cliqueset.podgangs import podgang_manifest
 from grove_backends.plan.cliqueset.pods import ReplicaWorkload
 from grove_backends.plan.cliqueset.removal import remove_surplus_children
 from grove_backends.plan.cliqueset.report import Written, report
+from grove_backends.plan.cliqueset.room import ALONE, Neighbours
 from grove_backends.plan.cliqueset.summary import Summary
 from grove_backends.plan.gang.engine import plan_gang
 from grove_backends.plan.gang.observed import Objects, Observed
@@ -35,6 +36,7 @@ def plan_replica(
     *,
     has_turn: bool = False,
     pods_elsewhere: int = 0,
+    neighbours: Neighbours = ALONE,
 ) -> tuple[Plan, Summary | None]:
     """`pods_elsewhere` are those of the set's other replicas, for the limit on its size.
 
@@ -57,9 +59,14 @@ def plan_replica(
     per_spare = world.registry.group_per_spare
     layout = lay_out(accepted, owner, index, observed, pods_elsewhere, group_per_spare=per_spare)
     objects = by_gang(observed.objects, world.registry.writes)
-    seen = observe_replica(layout, observed, objects, world, now, has_turn=has_turn)
+    gives_way, not_before = neighbours
+    seen = observe_replica(
+        layout, observed, objects, world, now, has_turn=has_turn, gives_way=gives_way
+    )
 
-    decision = decide_next(plan, layout, seen, observed, world, has_turn=has_turn)
+    decision = decide_next(
+        plan, layout, seen, observed, world, has_turn=has_turn, not_before=not_before
+    )
 
     plan_children(plan, layout, observed, seen.parents, decision.held)
     roles = {name: clique.role for name, clique in seen.cliques.items()}

@@ -21,6 +21,7 @@ from grove_backends.plan.cliqueset.revisions import (
     prune_revisions,
     spec_verdicts,
 )
+from grove_backends.plan.cliqueset.room import Room
 from grove_backends.plan.cliqueset.set_status import keep_baseline, plan_set_status
 from grove_backends.plan.cliqueset.stored import usable_revisions
 from grove_backends.plan.cliqueset.summary import Summary
@@ -48,6 +49,7 @@ class SetMemory:
     dirty: set[int] = field(default_factory=set)
     turns: list[int] = field(default_factory=list)
     turn_withheld: bool = False
+    room: Room = field(default_factory=Room)
     # Its status waits until the children of replicas that it no longer has are deleted.
     has_surplus: bool = False
     # The templates of its earlier revisions, by UID and hash.
@@ -71,6 +73,8 @@ class SetMemory:
         if summary is None:
             return was_in_the_way or self.has_surplus
         before = self.summaries.get(index)
+        if summary.frees_room or (before and before.frees_room):
+            self.room = self.room._replace(asked=True)
         if before and before.reported and not summary.reported:
             # Once is enough for a spec. In a large set, some child is always about to change.
             summary = replace(summary, reported=True)
@@ -157,6 +161,8 @@ def plan_set(
             summary.wants_turn and index not in memory.turns
             for index, summary in memory.summaries.items()
         )
+        updating = bool(memory.turns) or memory.turn_withheld
+        memory.room = memory.room.next(plan, memory.summaries, updating=updating)
         if world.cluster.version(kinds.CLAIM):
             plan_set_claims(plan, running, owner, observed.of(kinds.CLAIM))
     reported = running is None or _is_reported(memory, running.replicas, owner, children)

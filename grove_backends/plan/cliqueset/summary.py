@@ -32,6 +32,9 @@ class Summary:
     wants_turn: bool
     # A step that it began has not ended.
     busy: bool
+    # A step is taking pods off their nodes, or waits to; spares wait for such room.
+    frees_room: bool
+    has_waiting_spares: bool
     # Updated and all, of standalone cliques and of groups.
     cliques: tuple[int, int]
     groups: tuple[int, int]

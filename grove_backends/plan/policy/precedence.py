@@ -3,7 +3,7 @@
 A scheduler would give that room to whoever has waited longest, and the step would never end.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
 from grove_backends.plan.gang.model import Gang, Role, State
 from grove_backends.plan.policy.intents import Defer, Intent, Replace, Restart, WakeAt
@@ -11,23 +11,50 @@ from grove_backends.plan.policy.progress import is_moving
 from grove_backends.plan.policy.replica import Replica, roles_of
 
 # A successor that is still not placed after this long does not fit there anyway.
-_HEAD_START_SECONDS = 30.0
+HEAD_START_SECONDS = 30.0
 
 
 def intents(replica: Replica) -> Iterator[Intent]:
-    stepping = {role for role in _stepping(replica) if role.bound < role.size}
-    ends = [_head_start_ends(role) for role in stepping]
-    if not (ends := [end for end in ends if end > replica.now]):
+    stepping = _lacking_successors(replica)
+    last = max(map(_head_start_ends, stepping), default=0.0)
+    if last <= replica.now and not replica.gives_way:
         return
-    if (last := max(ends)) < float("inf"):
+    if replica.now < last < float("inf"):
         yield WakeAt(last)
-    for gang in replica.gangs:
-        if gang is not replica.base and _is_unplaced(gang) and stepping.isdisjoint(gang.roles):
-            if any(role.members for role in gang.roles):
+    for gang, roles, whole in _spares(replica, stepping):
+        if whole:
+            if any(role.members for role in roles):
                 yield Restart(gang=gang)
             yield Defer(gang, whole=True)
-        elif roles := [r for r in gang.roles if r not in stepping and r.scheduled]:
+        else:
             yield from _spare_pods(gang, roles)
+
+
+def frees_room(replica: Replica) -> bool:
+    """Whether pods that a step has taken are still leaving their nodes."""
+    others = (other for role in _lacking_successors(replica) for other in role.others)
+    return any(other.state is State.TERMINATING for other in others)
+
+
+def has_waiting_spares(replica: Replica) -> bool:
+    """Whether the scheduler has found no place for a pod that would be withdrawn."""
+    spares = _spares(replica, _lacking_successors(replica))
+    lacking = (role for _, roles, _ in spares for role in roles if role.bound < role.size)
+    pods = (found.pod for role in lacking for found in role.pods())
+    return any(pod.live and pod.trouble and not pod.node for pod in pods)
+
+
+def _spares(replica: Replica, stepping: Set[Role]) -> Iterator[tuple[Gang, Sequence[Role], bool]]:
+    """The roles of each gang whose pods with no node can wait, and whether the whole gang can."""
+    for gang in replica.gangs:
+        if gang is not replica.base and _is_unplaced(gang) and stepping.isdisjoint(gang.roles):
+            yield gang, gang.roles, True
+        else:
+            yield gang, [r for r in gang.roles if r not in stepping and r.scheduled], False
+
+
+def _lacking_successors(replica: Replica) -> set[Role]:
+    return {role for role in _stepping(replica) if role.bound < role.size}
 
 
 def _stepping(replica: Replica) -> Iterator[Role]:
@@ -50,7 +77,7 @@ def _stepping(replica: Replica) -> Iterator[Role]:
 def _head_start_ends(role: Role) -> float:
     unbound = [m.pod.created_at for m in role.members.values() if m.state is State.PENDING]
     leaving = any(other.state in (State.RETIRED, State.TERMINATING) for other in role.others)
-    return max(unbound) + _HEAD_START_SECONDS if unbound and not leaving else float("inf")
+    return max(unbound) + HEAD_START_SECONDS if unbound and not leaving else float("inf")
 
 
 def _is_unplaced(gang: Gang) -> bool:

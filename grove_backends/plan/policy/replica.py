@@ -88,6 +88,8 @@ class Replica:
     refusing: frozenset[str]
     # The set requires a topology domain, and the base gang has yet to choose one.
     lacks_domain: bool
+    # Another replica's step needs the room that its spares wait for.
+    gives_way: bool = False
 
     @property
     def base(self) -> Gang:
