@@ -6,16 +6,19 @@ from contextlib import contextmanager
 
 from grove_backends.api import labels
 from grove_backends.testing.cluster import is_ready
+from tests.faults.causes import DELETE, SWITCH
+from tests.faults.watched import Watched
 from tests.support.invariants import label, leftovers, uid_of
 from tests.support.policy_engine import mutating
 from tests.support.sets import clique, pcs
 
 
-class FinishedWork:
+class FinishedWork(Watched):
     """Invariant 11, told as a story: a gang with a finished pod is switched at every step."""
 
-    def __init__(self, cluster):
-        self.cluster, self._backends = cluster, itertools.cycle(["volcano", "kai", "default"])
+    def __init__(self, cluster, wire):
+        super().__init__(cluster, wire)
+        self._backends = itertools.cycle(["volcano", "kai", "default"])
         job = clique("a", 2, pod={"restartPolicy": "Never"})
         cluster.create(pcs(job))
         cluster.wait_for_pods(2, timeout=180)
@@ -28,6 +31,7 @@ class FinishedWork:
 
     def begin(self):
         self._backend = next(self._backends)
+        self._user_makes(SWITCH)
         self.cluster.patch("pcs", "s", {"metadata": {"labels": {labels.BACKEND: self._backend}}})
 
     def converged(self):
@@ -35,18 +39,15 @@ class FinishedWork:
         return running and is_ready(running) and label(running, labels.BACKEND) == self._backend
 
     def verify(self):
+        self.check()
         assert uid_of(self.cluster.get("Pod", "s-0-a-0")) == self._finished, "it ran again"
 
     def delete(self):
+        self._user_makes(DELETE)
         self.cluster.delete("pcs", "s")
 
     def gone(self):
         return not leftovers(self.cluster)
-
-    def watch(self):
-        """The pod's UID tells all, so no event is needed."""
-
-    look_away = check = watch
 
 
 @contextmanager

@@ -5,9 +5,9 @@ Each is a context manager: entering sets the stories off and strikes, and the bo
 
 import json
 import time
-from collections import Counter
 from contextlib import contextmanager
 
+from tests.faults.wire import Wire
 from tests.support.proxy import STORM, Fault
 
 
@@ -17,11 +17,22 @@ class Scene:
     def __init__(self, sandbox, cluster, proxies, start_operator, choose):
         self.sandbox, self.proxies, self.choose = sandbox, proxies, choose
         self.proxy = proxies[0]
-        self.stories = []
+        self.stories, self.wire = [], Wire(proxies)
         self._cluster, self._start_operator = cluster, start_operator
-        self.operator = self.start(self.proxy)
+        self.operator = None
+        self.replace_operator()
+
+    def replace_operator(self, *, leader_elect=True):
+        """The new one need not wait for the old one's lease to run out."""
+        if self.operator:
+            self.operator.kill()
+        for lease in self._cluster.list("Lease"):
+            self._cluster.delete("Lease", lease["metadata"]["name"])
+        self.has_lease = leader_elect
+        self.operator = self.start(self.proxy, leader_elect=leader_elect)
 
     def start(self, proxy, until="leading", **options):
+        self.wire.operator_starts()
         operator = self._start_operator(proxy.kubeconfig, **options)
         self.wait(lambda: f'"{until}"' in operator.log(), f"an operator to log {until!r}")
         return operator
@@ -56,15 +67,16 @@ class Scene:
             if request.method == "DELETE" and not json.loads(request.body)["preconditions"]["uid"]
         ]
 
-    def most_repeated_write(self):
-        writes = (request for proxy in self.proxies for request, _ in proxy.writes)
-        return max(Counter((w.path, w.body) for w in writes).values())
+    def check_writes(self):
+        broken = [*self.wire.repeated_writes(), *self.wire.late_renewals(is_held=self.has_lease)]
+        assert not broken, "\n".join(broken[:20])
 
     def _few_writes(self):
         # No step takes fewer than three.
         return self.choose.randint(1, 3 * len(self.stories))
 
     def _set_off(self):
+        self.wire.step_begins()
         for proxy in self.proxies:
             proxy.hold_watches()
         for story in self.stories:
@@ -76,14 +88,19 @@ class Scene:
 @contextmanager
 def killed(scene):
     scene.begin_and_cut_off(then=scene.operator.kill)
+    scene.wire.operator_was_cut_short()
     scene.resume()
-    scene.operator = scene.start(scene.proxy)
+    scene.replace_operator()
     yield
 
 
 @contextmanager
 def api_server_restarted(scene):
-    """Writes stay cut off until the stories watch again, so that none of them goes unchecked."""
+    """Writes stay cut off until the stories watch again, so that none of them goes unchecked.
+
+    The operator takes no lease, which it would lose if the restart were slow.
+    """
+    scene.replace_operator(leader_elect=False)
     scene.begin_and_cut_off()
     for story in scene.stories:
         story.look_away()
@@ -115,7 +132,7 @@ def watches_silent(scene):
 
 @contextmanager
 def two_operators(scene):
-    """Neither takes a lease."""
+    """The second ignores the lease."""
     rival = scene.start(scene.proxies[1])
     scene.begin()
     yield
@@ -126,8 +143,8 @@ def two_operators(scene):
 @contextmanager
 def leader_paused(scene):
     """It wakes, with its plans half carried out, while its successor is at work."""
-    scene.operator.kill()
-    leader = scene.start(scene.proxy, leader_elect=True)
+    scene.replace_operator()
+    leader = scene.operator
     successor = scene.start(scene.proxies[1], until="ready", leader_elect=True)
     scene.begin()
     leader.pause()
@@ -136,6 +153,7 @@ def leader_paused(scene):
     leader.resume()
     scene.wait(lambda: not leader.running, "the deposed leader to exit")
     assert "lost the lease" in leader.log()
+    scene.wire.operator_was_cut_short()
     yield
     assert successor.stop() == 0
-    scene.operator = scene.start(scene.proxy)
+    scene.replace_operator()

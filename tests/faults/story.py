@@ -9,11 +9,12 @@ from collections import Counter
 from grove_backends.api import labels
 from grove_backends.backends.core.registry import load_registry
 from grove_backends.testing.cluster import condition, is_ready
+from tests.faults.causes import DELETE, ROLL, SCALE, SWITCH
 from tests.faults.surroundings import Surroundings
+from tests.faults.watched import Watched
 from tests.support.invariants import (
     GANG,
     SCHEDULER_KINDS,
-    Invariants,
     label,
     leftovers,
     name_of,
@@ -26,9 +27,10 @@ STEPS = 5
 _GROUPED = ("head", "work")
 
 
-class Story:
-    def __init__(self, seed, cluster):
-        self.seed, self.cluster = seed, cluster
+class Story(Watched):
+    def __init__(self, seed, cluster, wire):
+        super().__init__(cluster, wire)
+        self.seed = seed
         self.told = []
         self._random = choose = random.Random(seed)
         self._backend = choose.choice(load_registry().names)
@@ -44,31 +46,15 @@ class Story:
         self._steps = [self._create, *choose.sample(later, len(later))]
         self._scheduler_kinds = served(cluster, SCHEDULER_KINDS).values()
         self._pods = {}
-        self._watch = None
         self.surroundings = Surroundings(seed, cluster, self.told)
 
     def __str__(self):
         return f"seed {self.seed} ({'; '.join(self.told)})"
 
-    def __enter__(self):
-        self.watch()
-        return self
-
-    def __exit__(self, *_):
-        self._stop_watching()
-
-    def watch(self):
-        self._watch = Invariants(self.cluster).__enter__()
-
-    def look_away(self):
-        """The API server is about to restart, and forget the events that it has not yet sent."""
-        self._take_stock()
-        self._stop_watching()
-
     def begin(self):
         """Takes the next step. It names the pods that it replaces; all others must be left be."""
         self._watch.mark()
-        self._deleted, self._broken, self._fewest_available = Counter(), [], self._replicas
+        self._deleted, self._fewest_available = Counter(), self._replicas
         step = self._steps.pop(0)
         if self._pods:
             # Ownerless pods make a clique grow to hold them, which would undo a scale-in.
@@ -105,9 +91,7 @@ class Story:
         return True
 
     def verify(self):
-        """What may never have happened on the way."""
-        self._take_stock()
-        assert not self._broken, "\n".join(self._broken)
+        self.check()
         _same("deletions of Ready pods", self._deleted.elements(), self._to_go)
         renewed = [name for name, uid in self._previous.items() if self._pods.get(name) != uid]
         _same("pods that are gone or new", renewed, self._to_go)
@@ -117,23 +101,15 @@ class Story:
 
     def delete(self):
         self.told.append("delete")
+        self._user_makes(DELETE)
         self.cluster.delete("PodCliqueSet", "s")
 
     def gone(self):
         _same("what is left", leftovers(self.cluster), [])
         return True
 
-    def check(self):
-        self._watch.check()
-
-    def _stop_watching(self):
-        if self._watch:
-            # Leaving with a failure skips its own verdict: `verify` gives that, seed by seed.
-            self._watch.__exit__(AssertionError)
-        self._watch = None
-
     def _take_stock(self):
-        self._broken += self._watch.violations()
+        super()._take_stock()
         self._deleted.update(self._watch.ready_deleted())
         if self._replaced:
             lowest = self._watch.lowest_available(self._manifest())
@@ -156,6 +132,7 @@ class Story:
         now = self._scaled.get(name, now)
         size = self._random.choice([n for n in (now - 2, now - 1, now + 1) if n >= least])
         self.told.append(f"scale {name} from {now} to {size}")
+        self._user_makes(SCALE)
         self.cluster.scale(kind, name, size)
         if name == "s":
             self._replicas = size
@@ -169,6 +146,7 @@ class Story:
         self.told.append(f"roll {', '.join(roles)}")
         self._images |= dict.fromkeys(roles, "app:1")
         template = {"cliques": self._manifest()["spec"]["template"]["cliques"]}
+        self._user_makes(ROLL)
         self.cluster.patch("PodCliqueSet", "s", {"spec": {"template": template}})
         # A group's replica is updated whole.
         touched = {*roles, *(_GROUPED if set(roles) & set(_GROUPED) else ())}
@@ -179,6 +157,7 @@ class Story:
         self._backend = self._random.choice(others)
         self.told.append(f"switch to {self._backend}")
         change = {"metadata": {"labels": {labels.BACKEND: self._backend}}}
+        self._user_makes(SWITCH)
         self.cluster.patch("PodCliqueSet", "s", change)
         return set(self._expected_pods())
 

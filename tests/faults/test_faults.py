@@ -58,15 +58,20 @@ def run(seeds, order, start_operator, patience):
             with disruption(scene):
                 failures += settle(scene, "converged", "verify", disruption, patience)
             print(f"{disruption.__name__}: {time.monotonic() - started:.0f} s")
+            scene.check_writes()
             assert scene.operator.running, "the operator died"
             if not scene.stories:
                 break
         for story in scene.stories:
             story.delete()
         failures += settle(scene, "gone", "check", None, patience)
+        scene.check_writes()
     assert not failures, f"{len(failures)} of {len(seeds)} runs failed:\n" + "\n".join(failures)
     assert scene.deletes_without_uid() == []
-    assert scene.most_repeated_write() < 200, "a write is repeated with no back-off"
+    announced = sum(story.announced for story in scene.stories)
+    lost = sum(story.unannounced for story in scene.stories)
+    print(f"{announced} deletions of Ready pods had their Event, and {lost} lost it to a fault")
+    assert announced
     assert set(scene.proxy.faults) == set(STORM)
 
 
@@ -93,10 +98,11 @@ def set_up(stack, seeds, start_operator):
         return cluster
 
     for seed in seeds:
-        story = stack.enter_context(Story(seed, namespace(f"seed-{seed}")))
+        story = stack.enter_context(Story(seed, namespace(f"seed-{seed}"), scene.wire))
         story.surroundings.enter(stack, sandbox)
         scene.stories.append(story)
-    scene.stories.append(bystanders.FinishedWork(namespace("finished")))
+    finished = bystanders.FinishedWork(namespace("finished"), scene.wire)
+    scene.stories.append(stack.enter_context(finished))
     if len(seeds) == SEEDS_A_BATCH:
         for proxy in proxies:
             proxy.is_uncounted = lambda request: "/hung/" in request.path

@@ -168,7 +168,7 @@ class Invariants:
         """The names of the pods whose deletion began, in order."""
         return [
             name_of(before)
-            for change, before, _ in self._replay()
+            for change, before, _ in self.replay()
             if change.kind == POD and change.version > self._marked and before
             if "deletionTimestamp" not in before["metadata"] and was(before)
             if change.type == "DELETED" or "deletionTimestamp" in change.obj["metadata"]
@@ -196,7 +196,7 @@ class Invariants:
 
     def violations(self):
         found, status = {}, TrueStatus(sees_all_pods=not self._blind_spots)
-        for change, before, state in self._replay():
+        for change, before, state in self.replay():
             status.note(change.kind, change.obj)
             if change.type == "LISTED" or any(change.version in s for s in self._blind_spots):
                 continue
@@ -267,7 +267,8 @@ class Invariants:
         end = self._loop.run(self._catch_up())
         return sorted((c for c in list(self._changes) if c.version <= end), key=lambda c: c[:2])
 
-    def _replay(self):
+    def replay(self):
+        """Every change since entry, with the object as it was and all objects as they then are."""
         state = defaultdict(dict)
         for change in self._history():
             before = state[change.kind].get(name_of(change.obj))

@@ -13,9 +13,10 @@ import json
 import random
 import secrets
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
@@ -75,6 +76,7 @@ class Request:
     path: str
     query: dict
     body: bytes
+    arrived: float = field(default_factory=time.monotonic, compare=False)
 
     @property
     def watch(self):
@@ -101,6 +103,7 @@ class FaultProxy:
         self.rates = dict(rates or {})
         self.requests = []  # All that arrived.
         self.writes = []  # Those that took effect, as (request, status).
+        self.unanswered = []  # Writes that were passed on, and whose reply the sender never got.
         # Writes that may hang. They would hold up the others when a stop is in sight.
         self.is_uncounted = lambda request: False
         self.faults = Counter()
@@ -229,14 +232,19 @@ class FaultProxy:
             return _refuse(*_REFUSALS[fault])
         if fault == Fault.LOST_REQUEST:
             return _hang_up(raw)
+        answered = False
         try:
             if request.watch:
                 return await self._relay_watch(raw, fault)
             # Shielded: a write that took effect is counted even if its sender has died.
             reply = await asyncio.shield(self._relay(raw, request))
+            answered = reply is not None and fault != Fault.LOST_REPLY
         except aiohttp.ClientError:
-            return _hang_up(raw)
-        return _hang_up(raw) if reply is None or fault == Fault.LOST_REPLY else reply
+            pass
+        finally:
+            if request.write and not answered:
+                self.unanswered.append(request)
+        return reply if answered else _hang_up(raw)
 
     def _fault_for(self, request):
         for injection in self._injections:
