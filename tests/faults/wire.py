@@ -66,7 +66,7 @@ class Wire:
                     del runs[key]
 
     def late_renewals(self, *, is_held):
-        """Each renewal against the deadline of the last. If the lease `is_held`, the present too."""
+        """Each renewal against the deadline of the last. If it `is_held`, the present too."""
         requests = (r for proxy in self._proxies for r in list(proxy.requests) if r.lease)
         writes = sorted((r for r in requests if r.write), key=lambda request: request.arrived)
         deadlines = {}

@@ -132,7 +132,9 @@ def test_a_pod_that_stays_for_want_of_a_new_group_counts_as_available(cluster, w
     manifest = pcs(clique("a"), groups=[group("x", "a")], backend="volcano")
     before, groups = start(cluster, manifest, 1), f"count/{GROUPS['volcano']}"
     set_quota(cluster, {groups: "0"})
-    cluster.patch("ResourceQuota", "team", {"status": {"used": {groups: "1"}}}, subresource="status")
+    cluster.patch(
+        "ResourceQuota", "team", {"status": {"used": {groups: "1"}}}, subresource="status"
+    )
 
     cluster.apply(with_image(manifest, "app:2"))
 

@@ -514,7 +514,8 @@ def test_a_refused_object_that_a_pod_needs_is_why_it_waits(target, reason):
         annotations={labels.MNNVL_GROUP: "wide"},
         resourceSharing=[{"name": "p", "scope": "PerReplica"}],
     )
-    templates = [{"name": "p", "templateSpec": {"spec": {}}}]
+    request = {"name": "g", "exactly": {"deviceClassName": "gpu.nvidia.com"}}
+    templates = [{"name": "p", "templateSpec": {"spec": {"devices": {"requests": [request]}}}}]
     manifest = pcs(member, groups=[group("x", "b")], resourceClaimTemplates=templates)
     served = Cluster.assumed((kinds.CLAIM, kinds.COMPUTE_DOMAIN))
     model = Model(manifest, replace(world(), cluster=served))

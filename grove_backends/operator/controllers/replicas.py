@@ -51,7 +51,14 @@ class ReplicaController:
         return None
 
     def _job(
-        self, key: Key, executor: Executor, memory: SetMemory, running: Accepted, owner: Obj, *, has_turn: bool
+        self,
+        key: Key,
+        executor: Executor,
+        memory: SetMemory,
+        running: Accepted,
+        owner: Obj,
+        *,
+        has_turn: bool,
     ) -> Callable[[], tuple[Plan, Summary | None, bool]]:
         """Plans from the present state, in any thread. Also says if the replica has no object."""
         observe, world, now = executor.snapshot(), self._context.world, self._context.now()
