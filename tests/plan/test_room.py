@@ -38,6 +38,17 @@ def test_no_room_is_freed_while_the_spare_waits_for_it():
     assert [image(pod) for pod in scene.pods.values()] == ["app:2"] * 3
 
 
+def test_the_replacement_of_such_a_spare_gives_way_before_the_scheduler_has_tried_it():
+    scene = with_waiting_spare()
+    advance = scene.advance_pod
+    scene.advance_pod = lambda name: name == SPARE or advance(name)
+    del scene.pods[SPARE]
+
+    scene.run().with_image(CRASHING).run()
+
+    assert (image(scene.pods[STEPPING]), SPARE in scene.pods) == (CRASHING, False)
+
+
 @table("seconds, is_back", {"within-the-head-start": (29, False), "after-it": (30, True)})
 def test_a_rollout_that_stalls_lets_the_spare_back(seconds, is_back):
     scene = with_waiting_spare().with_image(CRASHING).run()

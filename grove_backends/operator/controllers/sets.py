@@ -57,10 +57,9 @@ class SetController:
         async with tracked.lock:
             # A copy, as events and replicas use the memory meanwhile.
             memory = replace(tracked.memory, dirty=set(tracked.memory.dirty))
-            large = costs.is_large_set(cache, key)
+            large, gave_way = costs.is_large_set(cache, key), memory.room.giving_way
             plan = await context.threads.run(key.namespace, job, large=large)
-            changed = memory.room.giving_way.keys() ^ tracked.memory.room.giving_way.keys()
-            tracked.waiting_replicas |= changed
+            tracked.waiting_replicas |= gave_way.keys() ^ memory.room.giving_way.keys()
             memory.dirty, tracked.memory = tracked.memory.dirty, memory
         self._enqueue_affected(key, owner, tracked, before)
         return plan

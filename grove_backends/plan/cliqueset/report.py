@@ -26,7 +26,7 @@ from grove_backends.plan.gang.rendering import Renderer
 from grove_backends.plan.gang.status import ENFORCED, TRANSLATED, Verdict
 from grove_backends.plan.gang.waiting import OUTDATED, Reasons, foremost, foremost_errors, is_undone
 from grove_backends.plan.policy.availability import serving_units
-from grove_backends.plan.policy.precedence import frees_room, has_waiting_spares
+from grove_backends.plan.policy.precedence import Spares, frees_room, spares_without_nodes
 from grove_backends.plan.policy.progress import has_pods_to_replace, is_moving, is_unit_outdated
 from grove_backends.plan.policy.replica import Clique, Group, Replica, roles_of
 from grove_backends.plan.world import World
@@ -90,7 +90,7 @@ def report(
         wants_turn=decision.wants_turn or has_pods_to_replace(replica),
         busy=decision.busy or any(map(_is_mid_step, parts)),
         frees_room=decision.frees_room or (not complete and frees_room(replica)),
-        has_waiting_spares=not complete and has_waiting_spares(replica),
+        spares=Spares.NONE if complete else spares_without_nodes(replica),
         cliques=(sum(cliques), len(cliques)),
         groups=(sum(groups), len(groups)),
         gangs=tuple(_summarise(gang, gang in moving, decision) for gang in replica.gangs),

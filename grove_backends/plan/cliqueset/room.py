@@ -4,12 +4,13 @@ The step waits until they have been withdrawn. It is all in memory: after a rest
 created again, and withdrawn for the next step.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from grove_backends.objects.writes import Plan
 from grove_backends.plan.cliqueset.summary import Summary
-from grove_backends.plan.policy.precedence import HEAD_START_SECONDS
+from grove_backends.plan.policy.precedence import HEAD_START_SECONDS, Spares
 
 # A spare that cannot be withdrawn must not stop the update.
 _PATIENCE_SECONDS = 10.0
@@ -27,26 +28,40 @@ class Neighbours(NamedTuple):
 ALONE = Neighbours()
 
 
-class Room(NamedTuple):
+@dataclass
+class Room:
     # The replicas whose spares give way, and since when.
-    giving_way: Mapping[int, float] = {}
-    until: float = 0.0
+    giving_way: Mapping[int, float] = field(default_factory=dict)
+    _until: float = 0.0
     # A replica has freed room, or waited to, since the set was last planned.
-    asked: bool = False
+    _asked: bool = False
+    # Replicas in which a spare has found no place. Its replacement will find none either.
+    _crowded: set[int] = field(default_factory=set)
+
+    def note(self, index: int, before: Summary | None, summary: Summary) -> None:
+        self._asked |= summary.frees_room or bool(before and before.frees_room)
+        if summary.spares is Spares.UNPLACED:
+            self._crowded.add(index)
+        elif summary.complete:
+            self._crowded.discard(index)
 
     def neighbours(
         self, index: int, summaries: Mapping[int, Summary], now: float, *, has_turn: bool
     ) -> Neighbours:
-        others = (i for i, s in summaries.items() if s.has_waiting_spares and i != index)
+        others = (i for i in self._in_the_way(summaries) if i != index) if has_turn else ()
         ends = (self.giving_way.get(i, now) + _PATIENCE_SECONDS for i in others)
-        return Neighbours(index in self.giving_way, max(ends, default=0.0) if has_turn else 0.0)
+        return Neighbours(index in self.giving_way, max(ends, default=0.0))
 
-    def next(self, plan: Plan, summaries: Mapping[int, Summary], *, updating: bool) -> "Room":
-        asked = self.asked or any(summary.frees_room for summary in summaries.values())
-        until = plan.now + HEAD_START_SECONDS if asked else self.until
-        if not updating or plan.now >= until:
-            return Room()
-        waiting = (index for index, summary in summaries.items() if summary.has_waiting_spares)
-        if giving_way := {**dict.fromkeys(waiting, plan.now), **self.giving_way}:
-            plan.reached(until)
-        return Room(giving_way, until)
+    def update(self, plan: Plan, summaries: Mapping[int, Summary], *, updating: bool) -> None:
+        if not updating:
+            self._until = 0.0
+        elif self._asked or any(summary.frees_room for summary in summaries.values()):
+            self._until = plan.now + HEAD_START_SECONDS
+        self._asked = False
+        newcomers = dict.fromkeys(self._in_the_way(summaries), plan.now)
+        found = {**newcomers, **self.giving_way}
+        self.giving_way = found if found and not plan.reached(self._until) else {}
+
+    def _in_the_way(self, summaries: Mapping[int, Summary]) -> Iterator[int]:
+        seen = (index for index in self._crowded if index in summaries)
+        return (index for index in seen if summaries[index].spares is not Spares.NONE)

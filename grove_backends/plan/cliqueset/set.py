@@ -73,8 +73,7 @@ class SetMemory:
         if summary is None:
             return was_in_the_way or self.has_surplus
         before = self.summaries.get(index)
-        if summary.frees_room or (before and before.frees_room):
-            self.room = self.room._replace(asked=True)
+        self.room.note(index, before, summary)
         if before and before.reported and not summary.reported:
             # Once is enough for a spec. In a large set, some child is always about to change.
             summary = replace(summary, reported=True)
@@ -162,7 +161,7 @@ def plan_set(
             for index, summary in memory.summaries.items()
         )
         updating = bool(memory.turns) or memory.turn_withheld
-        memory.room = memory.room.next(plan, memory.summaries, updating=updating)
+        memory.room.update(plan, memory.summaries, updating=updating)
         if world.cluster.version(kinds.CLAIM):
             plan_set_claims(plan, running, owner, observed.of(kinds.CLAIM))
     reported = running is None or _is_reported(memory, running.replicas, owner, children)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from grove_backends.plan.gang.observed import Waiting
 from grove_backends.plan.gang.status import Verdict
+from grove_backends.plan.policy.precedence import Spares
 
 
 class GangSummary(NamedTuple):
@@ -32,9 +33,9 @@ class Summary:
     wants_turn: bool
     # A step that it began has not ended.
     busy: bool
-    # A step is taking pods off their nodes, or waits to; spares wait for such room.
+    # A step is taking pods off their nodes, or waits to.
     frees_room: bool
-    has_waiting_spares: bool
+    spares: Spares
     # Updated and all, of standalone cliques and of groups.
     cliques: tuple[int, int]
     groups: tuple[int, int]

@@ -4,6 +4,7 @@ A scheduler would give that room to whoever has waited longest, and the step wou
 """
 
 from collections.abc import Iterator, Sequence, Set
+from enum import Enum, auto
 
 from grove_backends.plan.gang.model import Gang, Role, State
 from grove_backends.plan.policy.intents import Defer, Intent, Replace, Restart, WakeAt
@@ -12,6 +13,14 @@ from grove_backends.plan.policy.replica import Replica, roles_of
 
 # A successor that is still not placed after this long does not fit there anyway.
 HEAD_START_SECONDS = 30.0
+
+
+class Spares(Enum):
+    # All have nodes, or are withdrawn.
+    NONE = auto()
+    # Some are yet to be created, or to be tried by the scheduler.
+    EXPECTED = auto()
+    UNPLACED = auto()
 
 
 def intents(replica: Replica) -> Iterator[Intent]:
@@ -36,12 +45,13 @@ def frees_room(replica: Replica) -> bool:
     return any(other.state is State.TERMINATING for other in others)
 
 
-def has_waiting_spares(replica: Replica) -> bool:
-    """Whether the scheduler has found no place for a pod that would be withdrawn."""
+def spares_without_nodes(replica: Replica) -> Spares:
     spares = _spares(replica, _lacking_successors(replica))
-    lacking = (role for _, roles, _ in spares for role in roles if role.bound < role.size)
-    pods = (found.pod for role in lacking for found in role.pods())
-    return any(pod.live and pod.trouble and not pod.node for pod in pods)
+    lacking = [role for _, roles, _ in spares for role in roles if role.bound < role.size]
+    pods = [f.pod for role in lacking for f in role.pods() if f.pod.live and not f.pod.node]
+    if any(pod.trouble for pod in pods):
+        return Spares.UNPLACED
+    return Spares.EXPECTED if pods or (lacking and not replica.gives_way) else Spares.NONE
 
 
 def _spares(replica: Replica, stepping: Set[Role]) -> Iterator[tuple[Gang, Sequence[Role], bool]]:
