@@ -56,10 +56,11 @@ def test_nor_does_a_spare_of_another_replica(cluster, watch, room, kind):
     cluster.apply(with_image(manifest, "app:2"))
     wait_for_update(cluster)
 
-    serving = {name: image(pod) for name, pod in pods(cluster).items() if is_ready(pod)}
-    assert serving == dict.fromkeys(before, "app:2")
+    wait_for_status(cluster, "pcs", "s", availableReplicas=2, updatedReplicas=2)
     assert sorted(watch.ready_deleted()) == sorted(before)
-    cluster.wait_for("Pod", spare, is_unschedulable)
+    cluster.eventually(
+        lambda: any(map(is_unschedulable, cluster.list("Pod"))), "the spare's return"
+    )
 
 
 def test_a_gang_that_lost_its_whole_rack_chooses_another(

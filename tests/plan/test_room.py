@@ -72,3 +72,15 @@ def test_a_spare_that_has_room_starts_in_the_middle_of_a_rollout():
     scene.with_image(CRASHING).run().patch(kinds.GROUP, "s-1-x", {"spec": {"replicas": 2}})
 
     assert SPARE in scene.run().pods
+
+
+def test_a_replica_does_not_wait_for_its_own_withdrawn_spare():
+    scene = settled(pcs(clique("a"), replicas=2))
+    advance = scene.advance_pod
+    scene.advance_pod = lambda name: name == "s-1-a-1" or advance(name)
+    scene.patch(kinds.CLIQUE, "s-1-a", {"spec": {"replicas": 2}})
+    scene.run().patch(kinds.POD, "s-1-a-1", {"status": {"conditions": [NO_ROOM]}})
+
+    scene.run().with_image("app:2").run()
+
+    assert [image(pod) for pod in scene.pods.values()] == ["app:2"] * 3

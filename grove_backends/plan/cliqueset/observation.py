@@ -77,7 +77,7 @@ def observe_replica(
             else:
                 standalone.append(found)
 
-    reader = _Reader(layout, observed, world, now, has_turn, set_domain)
+    reader = _Reader(layout, observed, world, now, has_turn, set_domain, gives_way)
     # Offline there are no nodes, and so no domain to wait for.
     needs_domain = accepted.required_key(constraint) is not None and not world.cluster.offline
     replica = Replica(
@@ -134,6 +134,7 @@ class _Reader(NamedTuple):
     now: float
     has_turn: bool
     set_domain: Mapping[str, str]
+    gives_way: bool
 
     def standalone(self, found: _Found) -> Clique:
         rolling = self.layout.accepted.rolling
@@ -174,7 +175,7 @@ class _Reader(NamedTuple):
             breach=availability.clique_breach(role, gang, self.now, excused=excused),
             failures=load(Failures, status_of(clique.stored).get("failures")),
             lacks_domain=not role.holds_nodes and self._lacks_domain(clique, pins),
-            obstructed=role.filled < role.size and self._is_obstructed(role),
+            obstructed=role.filled < role.size and (self.gives_way or self._is_obstructed(role)),
         )
 
     def _lacks_domain(self, clique: CliqueLayout, pins: Mapping[str, str]) -> bool:

@@ -46,7 +46,7 @@ class Clique:
     failures: Failures | None
     # A required domain applies to it, and no running peer has chosen one.
     lacks_domain: bool = False
-    # A quota, a refusal or a taken name may keep its missing pods from being created.
+    # A quota, a refusal, a taken name or another's step may keep its missing pods from being made.
     obstructed: bool = False
 
     @property
