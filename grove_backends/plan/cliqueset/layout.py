@@ -209,7 +209,7 @@ class _Builder:
         backend = epoch.get("backend") or self._accepted.backend
         if backend == self._accepted.backend and not any(map(_is_scaled_up, gang.cliques)):
             return 0
-        spares = backend in group_per_spare
+        spares = backend in group_per_spare or self._accepted.coherent
         return sum(
             cohort_bytes(clique.name, spares * max(0, clique.size - (clique.min_available or 0)))
             for clique in gang.cliques

@@ -168,6 +168,6 @@ class Ledger:
 
 def _describe(key: tuple[str, str], needed: Fraction, room: Fraction, kept: Collection[str]) -> str:
     name, resource = key
-    left, need = (format_quantity(amount, resource) for amount in (max(room, 0), needed))
+    left, need = (format_quantity(amount, resource) for amount in (max(room, Fraction()), needed))
     first = f", and keeps some for the next pods of {min(kept)}" if kept else ""
     return f"{quota.EXCEEDED}{name} has room for {resource}={left}{first}; they need {need}"
