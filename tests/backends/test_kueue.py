@@ -33,9 +33,8 @@ def test_a_prebuilt_workload():
         ("leader", 1),
         ("worker", 3),
     ]
-    amounts = {"cpu": "2", "memory": "4Gi"}
     assert spec["podSets"][1]["template"]["spec"] == {
-        "containers": [{"name": "pod", "resources": {"requests": amounts, "limits": amounts}}],
+        "containers": [{"name": "pod", "resources": {"requests": {"cpu": "2", "memory": "4Gi"}}}],
         "nodeSelector": {"a": "b"},
     }
     assert (spec["priority"], spec["priorityClassRef"]["name"]) == (1000, "high")

@@ -40,22 +40,9 @@ def leaves_the_default_queue(backend, objects):
             obj["metadata"]["annotations"] = without_managed_queue(obj["metadata"]["annotations"])
 
 
-def kueue_pod_sets_have_limits(backend, objects):
-    """Kueue gave them a LimitRange's default limit, and refused a request above it."""
-    for workload in (obj for obj in objects if backend == "kueue" and obj["kind"] == "Workload"):
-        for pod_set in workload["spec"]["podSets"]:
-            resources = pod_set["template"]["spec"]["containers"][0]["resources"]
-            resources["limits"] = dict(resources["requests"])
-
-
 # Where the release was wrong. Each is a function that takes the backend's name and the release's
 # objects, and mends those in place. Its docstring says what was wrong.
-CORRECTIONS = (
-    waiter_has_the_pods_user,
-    blocks_owner_deletion,
-    leaves_the_default_queue,
-    kueue_pod_sets_have_limits,
-)
+CORRECTIONS = (waiter_has_the_pods_user, blocks_owner_deletion, leaves_the_default_queue)
 
 
 def differences(release, files):

@@ -23,7 +23,10 @@ _KEY = "kueue.x-k8s.io/"
 _MAX_POD_SETS = 18
 # Kueue's words for a pod set that it will not admit, however much quota there is.
 _INVALID = ("satisfy LimitRange constraints", "resources validation failed")
-_AS_ONE_CONTAINER = "Kueue sees each pod as one container, so a LimitRange must allow their sum"
+_AS_ONE_CONTAINER = (
+    "Kueue sees each pod as one container with no limits, so raise the LimitRange's maximum and "
+    "default limit for containers to the whole pod's request"
+)
 _QUOTA_ONLY = approximated("quota is admitted for the whole gang, but pods are bound one by one")
 _VERDICTS = {
     asks.ALL_OR_NOTHING: _QUOTA_ONLY,
@@ -137,9 +140,7 @@ class Kueue(Backend):
 
 def _pod_set(gang: Gang, role: Role, pack: dict[str, str] | None) -> Obj:
     """Quota is computed from the template, so one container carries the whole pod's request."""
-    # Kueue would put in a LimitRange's default limit, and refuse a request above that.
-    resources = dict.fromkeys(("requests", "limits"), role.shape.requests)
-    container = {"name": "pod", "resources": resources}
+    container = {"name": "pod", "resources": {"requests": role.shape.requests}}
     template = {"spec": {"containers": [container], **gang.constraints(role)}}
     return present(
         {"name": role.label, "count": role.minimum, "template": template, "topologyRequest": pack}
