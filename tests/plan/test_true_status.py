@@ -8,6 +8,7 @@ import yaml
 from lupa.lua51 import LuaRuntime
 
 from grove_backends.api import labels
+from grove_backends.backends.cluster import Cluster
 from grove_backends.objects import kinds
 from grove_backends.objects.diff import merged
 from grove_backends.plan.cliqueset.acceptance import References, decide
@@ -464,3 +465,73 @@ def test_the_checker_finds_a_status_that_is_ahead(change, fault):
     children = {"pclq": model.objects[kinds.CLIQUE], "pcsg": model.objects[kinds.GROUP]}
 
     assert fault in " ".join(TrueStatus().faults(SET, after, before, children))
+
+
+@pytest.mark.parametrize("change", ["switch", "rollout"])
+def test_pods_that_stay_for_want_of_a_new_group_count_as_available(change):
+    model = running(serving(replicas=2))
+    before, allows = dict(model.pods), model.allows
+    model.allows = lambda w: allows(w) and (w.verb, w.kind.kind) != ("create", "PodGroup")
+    if change == "switch":
+        relabel(model, "volcano")
+    else:
+        model.put(kinds.SET, with_image(model.owner, "app:2", "b"))
+
+    model.settle()
+
+    cliques, groups = (model.objects[kind].values() for kind in (kinds.CLIQUE, kinds.GROUP))
+    assert model.pods == before
+    assert [gang["status"]["phase"] for gang in model.objects[kinds.GANG].values()] == [
+        "Pending" if change == "switch" else "Running",
+        "Running",
+    ]
+    assert model.owner["status"]["availableReplicas"] == 2
+    assert holds(model.owner, "Available")
+    assert state(model)[0] == "Reconciling"
+    for count in ("replicas", "scheduledReplicas", "readyReplicas"):
+        assert sum(found["status"][count] for found in cliques) == len(before)
+    assert [found["status"]["availableReplicas"] for found in groups] == [1, 1]
+    assert not any(holds(found, "MinAvailableBreached") for found in (*cliques, *groups))
+    # Its pods go as soon as the group exists, so the other replica must not begin.
+    turns = model.owner["status"]["updateProgress"]["currentlyUpdating"]
+    assert [turn["replicaIndex"] for turn in turns] == [0]
+
+
+@pytest.mark.parametrize(
+    ("target", "reason"),
+    [
+        (("ResourceClaim", "s-0-x-0-b-0-p"), "WriteRefused"),
+        (("ComputeDomain", "s-0-wide"), "WriteRefused"),
+        (("ResourceClaim", "s-0-x-0-b-7-p"), "Unscheduled"),
+    ],
+    ids=["its-claim", "its-domain", "another-pods-claim"],
+)
+def test_a_refused_object_that_a_pod_needs_is_why_it_waits(target, reason):
+    member = clique(
+        "b",
+        image=UNPLACEABLE,
+        gpus=1,
+        annotations={labels.MNNVL_GROUP: "wide"},
+        resourceSharing=[{"name": "p", "scope": "PerReplica"}],
+    )
+    request = {"name": "g", "exactly": {"deviceClassName": "gpu.nvidia.com"}}
+    templates = [{"name": "p", "templateSpec": {"spec": {"devices": {"requests": [request]}}}}]
+    manifest = pcs(member, groups=[group("x", "b")], resourceClaimTemplates=templates)
+    served = Cluster.assumed((kinds.CLAIM, kinds.COMPUTE_DOMAIN))
+    model = Model(manifest, replace(world(), cluster=served))
+    model.settle()
+
+    refuse(model, {target: Waiting("WriteRefused", "a policy")})
+
+    assert state(model) == ("Reconciling", reason)
+
+
+def test_a_refused_group_is_why_its_pods_wait():
+    model = Model(serving(), world())
+    allows = model.allows
+    model.allows = lambda write: allows(write) and write.kind is not kinds.GROUP
+    model.settle()
+
+    refuse(model, {(kinds.GROUP.kind, "s-0-x"): Waiting("WriteRefused", "a policy")})
+
+    assert model.owner["status"]["waiting"]["reason"] == "WriteRefused"

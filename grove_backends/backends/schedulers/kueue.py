@@ -21,6 +21,12 @@ PRIORITY_CLASS = Kind(
 
 _KEY = "kueue.x-k8s.io/"
 _MAX_POD_SETS = 18
+# Kueue's words for a pod set that it will not admit, however much quota there is.
+_INVALID = ("satisfy LimitRange constraints", "resources validation failed")
+_AS_ONE_CONTAINER = (
+    "Kueue sees each pod as one container with no limits, so raise the LimitRange's maximum and "
+    "default limit for containers to the whole pod's request"
+)
 _QUOTA_ONLY = approximated("quota is admitted for the whole gang, but pods are bound one by one")
 _VERDICTS = {
     asks.ALL_OR_NOTHING: _QUOTA_ONLY,
@@ -124,6 +130,8 @@ class Kueue(Backend):
         for condition in conditions(objects):
             if condition.get("type") == "QuotaReserved" and condition.get("status") == "False":
                 message = condition.get("message", "")
+                if any(words in message for words in _INVALID):
+                    return Diagnosis("PodRefused", f"{message}; {_AS_ONE_CONTAINER}")
                 found = classify([message])
                 specific = found and found.reason in ("QueueMissing", "Topology")
                 return found if specific else Diagnosis("OverQuota", message)

@@ -17,7 +17,7 @@ from grove_backends.plan.gang.model import Gang, Role
 from grove_backends.plan.gang.observed import Observed
 from grove_backends.plan.gang.workload import Orders, PodTemplate
 from grove_backends.plan.policy.arbiter import arbitrate
-from grove_backends.plan.policy.intents import Disruption, Move, Replace
+from grove_backends.plan.policy.intents import Cost, Disruption, Move, Replace
 from grove_backends.plan.policy.orders import orders_for
 from grove_backends.plan.policy.policies import all_intents
 from grove_backends.plan.world import World
@@ -39,6 +39,8 @@ class Decision(NamedTuple):
     wants_turn: bool
     # A step is under way.
     busy: bool
+    # It takes pods that have nodes, or will once other replicas' spares have gone.
+    frees_room: bool
 
 
 def decide_next(
@@ -49,11 +51,22 @@ def decide_next(
     world: World,
     *,
     has_turn: bool,
+    not_before: float,
 ) -> Decision:
-    """Adds no write to the plan but dry runs."""
+    """Adds no write to the plan but dry runs. What needs a turn is granted `not_before`."""
     admission = _Admission(DryRuns(plan, observed, world.registry), layout, seen, world)
     admission.keep_reservations()
-    ruling = arbitrate(all_intents(seen.replica), has_turn=has_turn, admitted=admission.check)
+    frees_room = False
+
+    def admitted(parts: Sequence[Disruption]) -> bool:
+        nonlocal frees_room
+        passed = admission.check(parts)
+        if not passed or all(part.cost is Cost.FREE for part in parts):
+            return passed
+        frees_room = True
+        return plan.reached(not_before)
+
+    ruling = arbitrate(all_intents(seen.replica), has_turn=has_turn, admitted=admitted)
     for time in ruling.wake_at:
         plan.reached(time)
     orders, gangs, failures = {}, {}, {}
@@ -76,6 +89,7 @@ def decide_next(
         has_turn,
         ruling.wants_turn,
         ruling.holds,
+        frees_room,
     )
 
 

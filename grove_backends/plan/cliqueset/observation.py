@@ -49,6 +49,7 @@ def observe_replica(
     now: float,
     *,
     has_turn: bool,
+    gives_way: bool = False,
 ) -> Observation:
     """`objects` are the schedulers', by gang."""
     accepted = layout.accepted
@@ -77,7 +78,7 @@ def observe_replica(
             else:
                 standalone.append(found)
 
-    reader = _Reader(layout, observed, world, now, has_turn, set_domain)
+    reader = _Reader(layout, observed, world, now, has_turn, set_domain, gives_way)
     # Offline there are no nodes, and so no domain to wait for.
     needs_domain = accepted.required_key(constraint) is not None and not world.cluster.offline
     replica = Replica(
@@ -92,6 +93,7 @@ def observe_replica(
         edit_refused=any(found.present.blocker for found in reviews.values()),
         refusing=frozenset(g.request.backend for g in gangs if reviews[g].requested.blocker),
         lacks_domain=needs_domain and not (set_domain or gangs[0].finished),
+        gives_way=gives_way,
     )
     cliques = {clique.name: clique for clique in replica.cliques()}
     return Observation(observed, replica, cliques, parents, newest, set_domain)
@@ -135,6 +137,7 @@ class _Reader(NamedTuple):
     now: float
     has_turn: bool
     set_domain: Mapping[str, str]
+    gives_way: bool
 
     def standalone(self, found: _Found) -> Clique:
         rolling = self.layout.accepted.rolling
@@ -192,7 +195,7 @@ class _Reader(NamedTuple):
             breach=availability.clique_breach(role, gang, self.now, excused=excused),
             failures=load(Failures, status_of(clique.stored).get("failures")),
             lacks_domain=not role.holds_nodes and self._lacks_domain(clique, pins),
-            obstructed=role.filled < role.size and self._is_obstructed(role),
+            obstructed=role.filled < role.size and (self.gives_way or self._is_obstructed(role)),
             pace=pace,
         )
 

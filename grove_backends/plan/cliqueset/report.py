@@ -26,6 +26,8 @@ from grove_backends.plan.gang.podgang import Review
 from grove_backends.plan.gang.rendering import Renderer
 from grove_backends.plan.gang.status import ENFORCED, TRANSLATED, Verdict
 from grove_backends.plan.gang.waiting import OUTDATED, Reasons, foremost, foremost_errors, is_undone
+from grove_backends.plan.policy.availability import serving_units
+from grove_backends.plan.policy.precedence import Spares, frees_room, spares_without_nodes
 from grove_backends.plan.policy.progress import has_pods_to_replace, is_moving, is_unit_outdated
 from grove_backends.plan.policy.replica import Clique, Group, Replica, roles_of
 from grove_backends.plan.world import World
@@ -83,16 +85,20 @@ def report(
     over_limit = [c.over_limit for c in layout.cliques()] + [g.over_limit for g in layout.groups]
     found = gangs.values()
     blocked = foremost(gang.blocked for gang in found)
+    complete = all(c.role.ready == c.role.size for c in replica.cliques())
     return Summary(
         available=replica.available,
+        serving=replica.available or _is_serving(replica),
         scheduled=any(gang.holds_nodes for gang in replica.gangs),
-        complete=all(c.role.ready == c.role.size for c in replica.cliques()),
+        complete=complete,
         updated=all(cliques) and all(groups),
         wants_turn=decision.wants_turn or has_pods_to_replace(replica),
         busy=decision.busy or any(map(_is_mid_step, parts)),
+        frees_room=decision.frees_room or (not complete and frees_room(replica)),
+        spares=Spares.NONE if complete else spares_without_nodes(replica),
         cliques=(sum(cliques), len(cliques)),
         groups=(sum(groups), len(groups)),
-        gangs=tuple(_summarise(gang, gang in moving) for gang in replica.gangs),
+        gangs=tuple(_summarise(gang, gang in moving, decision) for gang in replica.gangs),
         templates=tuple(sorted(_earlier_templates(replica))),
         translated=next((g.translated for g in found if not g.translated[0]), TRANSLATED),
         enforced=next((g.enforced for g in found if not g.enforced[0]), ENFORCED),
@@ -126,6 +132,12 @@ def _blocked(accepted: Accepted, gang: Gang, review: Review) -> Waiting | None:
     return None if accepted.rolling else OUTDATED
 
 
+def _is_serving(replica: Replica) -> bool:
+    return all(c.role.serving >= c.role.minimum for c in replica.standalone) and all(
+        serving_units([*map(roles_of, group.units)]) >= group.minimum for group in replica.groups
+    )
+
+
 def _is_mid_step(part: Clique | Group) -> bool:
     if not part.updating:
         return False
@@ -141,10 +153,12 @@ def _earlier_templates(replica: Replica) -> set[str]:
     return {role.template_hash for role in roles if role.template_hash != role.request.latest}
 
 
-def _summarise(gang: Gang, moving: bool) -> GangSummary:
+def _summarise(gang: Gang, moving: bool, decision: Decision) -> GangSummary:
     backend, requested = gang.epoch.backend, gang.request.backend
     arrived = backend == requested and not moving
-    return GangSummary(gang.name, status.phase(gang), backend, requested, arrived)
+    refused = (decision.dry_runs.pods_refused.get(role.name) for role in gang.roles)
+    kept_back = _of(gang, foremost(refused)) if backend != requested else None
+    return GangSummary(gang.name, status.phase(gang), backend, requested, arrived, kept_back)
 
 
 def _report_gang(

@@ -9,7 +9,7 @@ from grove_backends.objects.meta import annotations_of, labels_of
 from grove_backends.objects.writes import Plan, witness
 from grove_backends.plan.cliqueset.acceptance import Decision, References, decide
 from grove_backends.plan.cliqueset.accepted import Accepted, read_revision
-from grove_backends.plan.cliqueset.claims import plan_set_claims
+from grove_backends.plan.cliqueset.claims import awaiting_set_claims, plan_set_claims
 from grove_backends.plan.cliqueset.foreground import block_owner_deletion
 from grove_backends.plan.cliqueset.reported import has_surplus_replicas, is_observed
 from grove_backends.plan.cliqueset.revisions import (
@@ -21,6 +21,7 @@ from grove_backends.plan.cliqueset.revisions import (
     prune_revisions,
     spec_verdicts,
 )
+from grove_backends.plan.cliqueset.room import Room
 from grove_backends.plan.cliqueset.set_status import keep_baseline, plan_set_status
 from grove_backends.plan.cliqueset.stored import usable_revisions
 from grove_backends.plan.cliqueset.summary import Summary
@@ -49,6 +50,7 @@ class SetMemory:
     dirty: set[int] = field(default_factory=set)
     turns: list[int] = field(default_factory=list)
     turn_withheld: bool = False
+    room: Room = field(default_factory=Room)
     # Its status waits until the children of replicas that it no longer has are deleted.
     has_surplus: bool = False
     # The templates of its earlier revisions, by UID and hash.
@@ -72,6 +74,7 @@ class SetMemory:
         if summary is None:
             return was_in_the_way or self.has_surplus
         before = self.summaries.get(index)
+        self.room.note(index, before, summary)
         if before and before.reported and not summary.reported:
             # Once is enough for a spec. In a large set, some child is always about to change.
             summary = replace(summary, reported=True)
@@ -161,11 +164,13 @@ def plan_set(
             summary.wants_turn and index not in memory.turns
             for index, summary in memory.summaries.items()
         )
+        updating = bool(memory.turns) or memory.turn_withheld
+        memory.room.update(plan, memory.summaries, updating=updating)
         if world.cluster.version(kinds.CLAIM):
             plan_set_claims(plan, running, owner, observed.of(kinds.CLAIM))
     reported = running is None or _is_reported(memory, running.replicas, owner, children)
     errors = [refusal for (kind, _), refusal in observed.refusals.items() if kind != kinds.SET.kind]
-    summaries, turns = memory.summaries, memory.turns
+    summaries, turns = awaiting_set_claims(memory.summaries, observed), memory.turns
     plan_set_status(
         plan, owner, running, verdicts, summaries, turns, reported=reported, errors=errors
     )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from grove_backends.plan.gang.observed import Waiting
 from grove_backends.plan.gang.status import Verdict
+from grove_backends.plan.policy.precedence import Spares
 
 
 class GangSummary(NamedTuple):
@@ -14,11 +15,15 @@ class GangSummary(NamedTuple):
     requested: str
     # On the requested backend and, if it was running when it moved, available again.
     arrived: bool
+    # Why it may not leave for the requested backend: its new pods would be refused.
+    kept_back: Waiting | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Summary:
     available: bool
+    # Available, if only by retired pods. Those can go at any moment, so turns do not count on it.
+    serving: bool
     scheduled: bool
     # Every pod is there and ready.
     complete: bool
@@ -28,6 +33,9 @@ class Summary:
     wants_turn: bool
     # A step that it began has not ended.
     busy: bool
+    # A step is taking pods off their nodes, or waits to.
+    frees_room: bool
+    spares: Spares
     # Updated and all, of standalone cliques and of groups.
     cliques: tuple[int, int]
     groups: tuple[int, int]

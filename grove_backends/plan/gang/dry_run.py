@@ -104,9 +104,10 @@ class DryRuns:
 
     def _fit(self, steps: Mapping[Role, Succession], owner: Workload) -> bool:
         alike = defaultdict(list)
-        for step in steps.values():
+        for role, step in steps.items():
+            hashes = {found.pod.name: found.template_hash for found in role.pods()}
             for pod in step.leaving:
-                alike[step.template, pod.labels.template_hash].append(pod)
+                alike[step.template, hashes[pod.name]].append(pod)
         freed = {key: self.ledger.freed_by(pods) for key, pods in alike.items()}
         if None in freed.values():
             return False
@@ -121,13 +122,11 @@ class DryRuns:
                 return False
             demand[role] = step.successors, self.ledger.usage(spec, _trial(role, step))
         total = quota.total((1, usage or {}) for usage in freed.values())
-        if shortage := self.ledger.shortage(demand, total):
+        leaving = {role: len(step.leaving) for role, step in steps.items()}
+        if shortage := self.ledger.take_step(demand, leaving, total):
             refusal = self.ledger.refuse(_NO_ROOM_FOR_SUCCESSORS, shortage)
             self.pods_refused.update((role.name, refusal) for role in steps)
-            return False
-        pods = {r: r.filled - len(step.leaving) + step.successors for r, step in steps.items()}
-        self.ledger.reserve(demand, pods)
-        return True
+        return not shortage
 
     def _names_taken(self, role: Role, clique: Obj) -> Waiting | None:
         """A dry run cannot tell: the pod that is to go holds its successor's name too."""

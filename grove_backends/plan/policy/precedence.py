@@ -3,7 +3,8 @@
 A scheduler would give that room to whoever has waited longest, and the step would never end.
 """
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence, Set
+from enum import Enum, auto
 
 from grove_backends.api.podgang import Cohort
 from grove_backends.plan.gang.model import Gang, Role, State
@@ -12,23 +13,59 @@ from grove_backends.plan.policy.progress import is_moving
 from grove_backends.plan.policy.replica import Replica, roles_of
 
 # A successor that is still not placed after this long does not fit there anyway.
-_HEAD_START_SECONDS = 30.0
+HEAD_START_SECONDS = 30.0
+
+
+class Spares(Enum):
+    # All have nodes, or are withdrawn.
+    NONE = auto()
+    # Some are yet to be created, or to be tried by the scheduler.
+    EXPECTED = auto()
+    UNPLACED = auto()
 
 
 def intents(replica: Replica) -> Iterator[Intent]:
-    stepping = {role for role in _stepping(replica) if role.bound < role.size}
-    ends = [_head_start_ends(role) for role in stepping]
-    if not (ends := [end for end in ends if end > replica.now]):
+    stepping = _lacking_successors(replica)
+    last = max(map(_head_start_ends, stepping), default=0.0)
+    if last <= replica.now and not replica.gives_way:
         return
-    if (last := max(ends)) < float("inf"):
+    if replica.now < last < float("inf"):
         yield WakeAt(last)
-    for gang in replica.gangs:
-        if gang is not replica.base and _is_unplaced(gang) and stepping.isdisjoint(gang.roles):
-            if any(role.members for role in gang.roles):
+    for gang, roles, whole in _spares(replica, stepping):
+        if whole:
+            if any(role.members for role in roles):
                 yield Restart(gang=gang)
             yield Defer(gang, whole=True)
         else:
             yield from _spare_pods(gang, stepping)
+
+
+def frees_room(replica: Replica) -> bool:
+    """Whether pods that a step has taken are still leaving their nodes."""
+    others = (other for role in _lacking_successors(replica) for other in role.others)
+    return any(other.state is State.TERMINATING for other in others)
+
+
+def spares_without_nodes(replica: Replica) -> Spares:
+    spares = _spares(replica, _lacking_successors(replica))
+    lacking = [role for _, roles, _ in spares for role in roles if role.bound < role.size]
+    pods = [f.pod for role in lacking for f in role.pods() if f.pod.live and not f.pod.node]
+    if any(pod.trouble for pod in pods):
+        return Spares.UNPLACED
+    return Spares.EXPECTED if pods or (lacking and not replica.gives_way) else Spares.NONE
+
+
+def _spares(replica: Replica, stepping: Set[Role]) -> Iterator[tuple[Gang, Sequence[Role], bool]]:
+    """The roles of each gang whose pods with no node can wait, and whether the whole gang can."""
+    for gang in replica.gangs:
+        if gang is not replica.base and _is_unplaced(gang) and stepping.isdisjoint(gang.roles):
+            yield gang, gang.roles, True
+        else:
+            yield gang, [r for r in gang.roles if r not in stepping and r.scheduled], False
+
+
+def _lacking_successors(replica: Replica) -> set[Role]:
+    return {role for role in _stepping(replica) if role.bound < role.size}
 
 
 def _stepping(replica: Replica) -> Iterator[Role]:
@@ -51,7 +88,7 @@ def _stepping(replica: Replica) -> Iterator[Role]:
 def _head_start_ends(role: Role) -> float:
     unbound = [m.pod.created_at for m in role.members.values() if m.state is State.PENDING]
     leaving = any(other.state in (State.RETIRED, State.TERMINATING) for other in role.others)
-    return max(unbound) + _HEAD_START_SECONDS if unbound and not leaving else float("inf")
+    return max(unbound) + HEAD_START_SECONDS if unbound and not leaving else float("inf")
 
 
 def _is_unplaced(gang: Gang) -> bool:

@@ -60,7 +60,7 @@ class Clique:
     failures: Failures | None
     # A required domain applies to it, and no running peer has chosen one.
     lacks_domain: bool = False
-    # A quota, a refusal or a taken name may keep its missing pods from being created.
+    # A quota, a refusal, a taken name or another's step may keep its missing pods from being made.
     obstructed: bool = False
     pace: Pace = DEFAULT_PACE
 
@@ -104,6 +104,8 @@ class Replica:
     refusing: frozenset[str]
     # The set requires a topology domain, and the base gang has yet to choose one.
     lacks_domain: bool
+    # Another replica's step needs the room that its spares wait for.
+    gives_way: bool = False
 
     @property
     def base(self) -> Gang:
