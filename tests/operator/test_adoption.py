@@ -108,6 +108,9 @@ def test_a_backup_is_restored_in_any_order(cluster, operator, order):
     backup = [owner, *backup] if order == "set-first" else [*backup, owner]
     if order == "shuffled":
         random.Random(1).shuffle(backup)
+        # As kubectl and Velero save them, in the version that the API server prefers.
+        for obj in (obj for obj in backup if obj["apiVersion"] == "grove.io/v1alpha1"):
+            obj["apiVersion"] = "grove.io/v1beta1"
 
     restored = backups.restore(cluster, backup)
 

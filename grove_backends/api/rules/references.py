@@ -12,7 +12,8 @@ _PREFIX, _DOMAIN = "GROVE_", "grove.io/"
 # "$$" is an escape, so it is matched too, and passed over.
 _EXPANDED = re.compile(r"\$\$|\$\((GROVE_\w+)\)")
 _IN_SHELL = re.compile(r"(?<!\\)\$(?:\{(GROVE_\w+)(:?[-+=])?|(GROVE_\w+))")
-_ARITHMETIC = re.compile(r"\$\(\(([^\n]{0,200}?)\)\)")
+# It gives up at the next "$((", so that the time is linear in the text.
+_ARITHMETIC = re.compile(r"\$\(\(((?:(?!\$\(\().){0,200}?)\)\)")
 _BARE = re.compile(r"(?<![\w${])GROVE_\w+")
 _ASSIGNED = re.compile(r"(?<![^\s;&|(])(GROVE_\w+)=|\b(?:for|read|read -r) (GROVE_\w+)")
 _COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
@@ -72,7 +73,7 @@ def _commands(path: str, container: Obj) -> Iterator[tuple[str, str]]:
     holders = [(f"{path}.{k}", v) for k, v in container.items() if k.endswith("Probe")]
     hooks = container.get("lifecycle") or {}
     holders += [(f"{path}.lifecycle.{hook}", hooks.get(hook)) for hook in ("postStart", "preStop")]
-    places = [(path, container, "command"), (path, container, "args")]
+    places: list[tuple[str, object, str]] = [(path, container, f) for f in ("command", "args")]
     places += [(f"{at}.exec", h.get("exec"), "command") for at, h in holders if isinstance(h, dict)]
     for at, holder, field in places:
         words = holder.get(field) if isinstance(holder, dict) else None

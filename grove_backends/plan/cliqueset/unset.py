@@ -57,7 +57,7 @@ def given(
 ) -> Given:
     """To any pod of the clique, a backend's marks aside. A group's may be in a scaled gang."""
     layout = Layout(accepted, owner, 0, [GangLayout("base", None, None, [])])
-    unit = group and GroupLayout(group.name, group, owner, 1, 1, "")
+    unit = GroupLayout(group.name, group, owner, 1, 1, "") if group else None
     clique = CliqueLayout("", template, "scaled" if group else "base", owner, 1, 1, 1, unit, 0)
     bare = PodTemplate(template.labels, template.annotations, {"containers": [{}]}, "")
     may_start = True if accepted.starts_after.get(template.name) else None
