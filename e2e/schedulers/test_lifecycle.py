@@ -56,6 +56,28 @@ def test_a_terminated_gang_is_all_or_nothing_again(site):
     site.running(4)
 
 
+def test_a_replica_of_a_group_restarts_and_the_rest_of_its_gang_runs_on(site):
+    site.add_nodes(5)
+    group = {"name": "x", "cliqueNames": ["worker"], "replicas": 2, "minAvailable": 1}
+    cliques = site.clique("leader"), site.clique("worker", 2)
+    site.create("s", *cliques, podCliqueScalingGroups=[group], terminationDelay="3s")
+    before = uids(site.running(5))
+    eventually(lambda: "wholeEpoch" in site.get(GANG, "s-0").get("status", {}), "it has run")
+    lose_node_of(site, "s-0-x-0-worker-0")
+    eventually(lambda: "s-0-x-0-worker-1" not in kept(site, before), "that replica is terminated")
+    site.add_nodes(1)
+    site.running(5)
+    assert kept(site, before) == {"s-0-leader-0", "s-0-x-1-worker-0", "s-0-x-1-worker-1"}
+
+
+def test_an_update_that_finds_no_room_outlasts_the_termination_delay(site):
+    before = start(site, terminationDelay="1s")
+    path = "/spec/template/cliques/1/spec/podSpec/containers/0/resources/requests/cpu"
+    site.cluster.patch(SET, "s", [{"op": "add", "path": path, "value": "1000"}], site.namespace)
+    eventually(lambda: site.waiting("s-0").get("reason") in TURNED_DOWN, "the scheduler tries it")
+    throughout(lambda: len(kept(site, before)) == 3, "the others run", 2 * A_FEW_CYCLES)
+
+
 def test_a_gang_that_loses_every_pod_is_all_or_nothing_again(site, promises):
     before = start(site)
     nodes = list(site.pool.labels)

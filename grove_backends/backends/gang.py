@@ -83,6 +83,8 @@ class Gang:
     schedule_timeout_seconds: int | None
     preemptible: bool | None
     placement: str | None
+    # No set owns it, so the operator does not restart it after `termination_delay`.
+    handwritten: bool = False
 
     @property
     def minimum(self) -> int:
@@ -122,7 +124,8 @@ def _stem(text: str, length: int) -> str:
 class GangViews:
     """The cohorts of one PodGang. Each costs in proportion to its own roles."""
 
-    def __init__(self, podgang: Obj) -> None:
+    def __init__(self, podgang: Obj, *, handwritten: bool = False) -> None:
+        self._handwritten = handwritten
         self._metadata, self._spec = podgang["metadata"], podgang.get("spec") or {}
         self._groups = {group["name"]: group for group in self._spec.get("podgroups") or ()}
         self._shapes = {shape["name"]: _shape(shape) for shape in self._spec.get("podShapes") or ()}
@@ -167,6 +170,7 @@ class GangViews:
             schedule_timeout_seconds=policy.get("scheduleTimeoutSeconds"),
             preemptible=policy.get("preemptible"),
             placement=policy.get("placement"),
+            handwritten=self._handwritten,
         )
 
     def _role(self, name: str, minimum: int) -> Role:

@@ -47,7 +47,7 @@ def test_a_gang_with_a_policy():
         "queue": "team-a",
         "priorityClassName": "train",
         "preemptibility": "non-preemptible",
-        "stalenessGracePeriod": "4h",
+        "stalenessGracePeriod": "-1s",
         "subGroups": [{"name": "leader", "minMember": 1}, {"name": "worker", "minMember": 3}],
     }
     assert result.marks["worker"].published() == {

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from tests.support.migration import without_managed_queue
+from tests.support.migration import never_stale, without_managed_queue
 from tests.support.release import working_tree_python
 
 SCRIPT = Path(__file__).with_name("renderings.py")
@@ -40,9 +40,19 @@ def leaves_the_default_queue(backend, objects):
             obj["metadata"]["annotations"] = without_managed_queue(obj["metadata"]["annotations"])
 
 
+def leaves_termination_to_the_operator(backend, objects):
+    """KAI evicted a whole group just before the operator would have restarted a part of it."""
+    objects[:] = map(never_stale, objects)
+
+
 # Where the release was wrong. Each is a function that takes the backend's name and the release's
 # objects, and mends those in place. Its docstring says what was wrong.
-CORRECTIONS = (waiter_has_the_pods_user, blocks_owner_deletion, leaves_the_default_queue)
+CORRECTIONS = (
+    waiter_has_the_pods_user,
+    blocks_owner_deletion,
+    leaves_the_default_queue,
+    leaves_termination_to_the_operator,
+)
 
 
 def differences(release, files):

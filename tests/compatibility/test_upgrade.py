@@ -181,7 +181,9 @@ def stored(cluster):
 def is_migration(request):
     if "/controllerrevisions" in request.path:
         return request.method in ("POST", "DELETE")
-    return request.method == "PATCH" and json.loads(request.body).keys() == {"metadata"}
+    # `stored` shows what changed in a spec.
+    parts = {"metadata", "spec"} if "/scheduling.run.ai/" in request.path else {"metadata"}
+    return request.method == "PATCH" and json.loads(request.body).keys() <= parts
 
 
 def spoil_counts(cluster):

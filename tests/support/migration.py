@@ -16,12 +16,19 @@ def as_migrated(obj):
         metadata["annotations"] = without_managed_queue(notes)
     if obj.get("kind") == "ControllerRevision":
         return {"data": obj["data"], **{k: metadata[k] for k in ("ownerReferences", "annotations")}}
-    return {**obj, "metadata": metadata, "status": None}
+    return {**never_stale(obj), "metadata": metadata, "status": None}
 
 
 def is_migrated(obj):
     owners, data = obj["metadata"].get("ownerReferences", ()), list(obj.get("data", ()))
-    return all(owner["blockOwnerDeletion"] for owner in owners) and data == sorted(data)
+    blocks = all(owner["blockOwnerDeletion"] for owner in owners)
+    return blocks and data == sorted(data) and obj == never_stale(obj)
+
+
+def never_stale(obj):
+    if "stalenessGracePeriod" not in obj.get("spec", ()):
+        return obj
+    return {**obj, "spec": {**obj["spec"], "stalenessGracePeriod": "-1s"}}
 
 
 def without_managed_queue(annotations):

@@ -28,6 +28,7 @@ TOPOLOGY = Kind("kai.scheduler", "topologies", "Topology", ("v1alpha1",), namesp
 CONFIG = Kind("kai.scheduler", "configs", "Config", ("v1",), namespaced=False)
 
 _MAX_LEVELS = 16
+_NEVER = "-1s"
 _PREEMPTIBILITY = {True: "preemptible", False: "non-preemptible", None: None}
 _REASONS: dict[str, Reason] = {
     "QueueDoesNotExist": "QueueMissing",
@@ -81,7 +82,8 @@ class Kai(Backend):
             "subGroups": _subgroups(gang, constraints),
         }
         if gang.termination_delay and cluster.has_field(POD_GROUP, "spec.stalenessGracePeriod"):
-            spec["stalenessGracePeriod"] = gang.termination_delay
+            # KAI evicts the whole group, even where a set restarts a part of it, later or never.
+            spec["stalenessGracePeriod"] = gang.termination_delay if gang.handwritten else _NEVER
         elif gang.termination_delay:
             verdicts["terminationDelay"] = ignored(
                 "KAI before 0.17 evicts an incomplete gang after its own grace period, "

@@ -61,6 +61,7 @@ class Renderer:
 
     def __init__(self, podgang: Obj, world: World) -> None:
         self._world = world
+        self._handwritten = is_handwritten(podgang)
         spec = {k: v for k, v in podgang["spec"].items() if k not in _RECORD_FIELDS}
         spec["podgroups"] = [
             {**group, "podReferences": len(group.get("podReferences") or ()), "firstCohort": 0}
@@ -81,7 +82,7 @@ class Renderer:
             view = self._views.cohort(epoch, cohort, minimums)
             return translate(self._world.registry, backend, view, self._world.cluster)
 
-        key = (self._key, backend, epoch, cohort, frozenset(minimums.items()))
+        key = (self._key, self._handwritten, backend, epoch, cohort, frozenset(minimums.items()))
         return self._world.translations.get(key, make)
 
     @cached_property
@@ -95,7 +96,7 @@ class Renderer:
         metadata, spec = orjson.loads(self._text)
         for group in spec["podgroups"]:
             group["podReferences"] = range(group["podReferences"])
-        return GangViews({"metadata": metadata, "spec": spec})
+        return GangViews({"metadata": metadata, "spec": spec}, handwritten=self._handwritten)
 
 
 def _shown_metadata(podgang: Obj) -> Obj:

@@ -8,7 +8,7 @@ from grove_backends.objects.diff import merged
 from grove_backends.plan.gang.handwritten import plan_handwritten
 from grove_backends.plan.gang.observed import Observed
 from grove_backends.plan.gang.rendering import render
-from tests.support.gangs import BUILT_IN, RACK, group, output, podgang, role
+from tests.support.gangs import BUILT_IN, RACK, group, output, podgang, role, spec_of
 from tests.support.model import world
 from tests.support.replicas import BASE, WORLD, grouped, settled, table
 
@@ -101,3 +101,16 @@ def test_a_valid_one_is_one_cohort_on_the_backend_of_its_label(backend):
 
     assert (cohort, translation.blocker) == (0, None)
     assert translation.marks.keys() == {"leader", "worker"}
+
+
+@table(
+    "gang, period",
+    {
+        "of-a-set": (lambda: stored("kai")[1], "-1s"),
+        "handwritten": (lambda: handwritten(terminationDelay="90s"), "90s"),
+    },
+)
+def test_kai_evicts_only_a_gang_that_the_operator_does_not_restart(gang, period):
+    (translation,) = render(gang(), WORLD).values()
+
+    assert spec_of(translation)["stalenessGracePeriod"] == period
