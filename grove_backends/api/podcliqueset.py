@@ -219,6 +219,12 @@ class Switch(Model):
     message: str | None = Field(None, description="What the switch is doing or waiting for.")
 
 
+class Adoption(Model):
+    backend: str | None = Field(
+        None, description="The backend that the set selects here. Absent if it selects none."
+    )
+
+
 class SetStatus(ScalableStatus):
     observed_generation: int | None = Field(
         -1,
@@ -239,6 +245,9 @@ class SetStatus(ScalableStatus):
     update_progress: SetUpdate | None = Field(None, description="The latest update.")
     pod_gang_statuses: list[GangSummary] = Field([], description="The state of the set's gangs.")
     backend: str | None = Field(None, description="The backends that run its gangs, comma-joined.")
+    adoption: Adoption | None = Field(
+        None, description="Present while a set that Grove made awaits grove-backends adopt."
+    )
     switch: Switch | None = Field(None, description="The latest move to another backend.")
     waiting: Waiting | None = Field(None, description="Why some pods are not running yet.")
 

@@ -13,6 +13,12 @@ class Reference(Model):
     name: str = Field(description="The object's name.")
 
 
+class PodReference(Reference):
+    index: Count | None = Field(
+        None, description="The index of a pod that Grove made, whose name does not give it."
+    )
+
+
 class PackKeys(Model):
     required: str | None = Field(None, description="A node label whose value the pods must share.")
     preferred: str | None = Field(
@@ -26,7 +32,7 @@ class GangConstraint(Model):
 
 class PodGroup(Model):
     name: str = Field(description="The role's name, unique in the gang: its PodClique's name.")
-    pod_references: list[Reference] = Field([], description="The role's pods, one an index.")
+    pod_references: list[PodReference] = Field([], description="The role's pods, one an index.")
     min_replicas: Count = Field(description="How many of them must be scheduled with the gang.")
     topology_constraint: GangConstraint | None = Field(None, description="Packs this role.")
     shape: str | None = Field(None, description="The entry of podShapes that describes its pods.")

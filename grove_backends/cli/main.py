@@ -19,6 +19,7 @@ COMMANDS = {
     "backends": "List the backends and what each can do.",
     "explain": "Show a live PodCliqueSet as a tree, and why it waits.",
     "switch": "Move a live PodCliqueSet to another backend.",
+    "adopt": "Take over a PodCliqueSet that Grove made.",
     "crds": "Print the CustomResourceDefinitions.",
     "rbac": "Print the permissions that the operator needs.",
     "run": "Run the operator.",

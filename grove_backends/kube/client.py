@@ -205,6 +205,7 @@ class Client:
         patch: Obj | builtins.list[Obj],
         *,
         subresource: str | None = None,
+        dry_run: bool = False,
     ) -> Obj:
         """A merge patch for a dict, a JSON patch for a list."""
         merge = isinstance(patch, dict)
@@ -212,7 +213,7 @@ class Client:
             "PATCH",
             kind.path(namespace, name, subresource),
             body=patch,
-            params={"fieldValidation": "Ignore"},
+            params={"fieldValidation": "Ignore", "dryRun": "All" if dry_run else None},
             content_type=f"application/{'merge' if merge else 'json'}-patch+json",
             plural=kind.plural,
             repeatable=merge,
@@ -232,12 +233,15 @@ class Client:
         uid: str,
         resource_version: str | None = None,
         grace_seconds: int | None = None,
+        dry_run: bool = False,
     ) -> Obj | None:
         """The object if it lingers; None if it is gone, or its name has passed to another."""
         options = {
             "propagationPolicy": "Background",
             "preconditions": {"uid": uid, "resourceVersion": resource_version},
             "gracePeriodSeconds": grace_seconds,
+            # With a body, the API server ignores the query's options.
+            **({"dryRun": ["All"]} if dry_run else {}),
         }
         try:
             reply = await self.request(

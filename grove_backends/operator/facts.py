@@ -141,7 +141,7 @@ class Facts:
             if not (crd and versions):
                 self._schemas.pop(kind, None)
             elif self._schemas.get(kind, (None,))[0] != (crd, versions) and (
-                schema := await _read_schema(self._client, kind, versions[0])
+                schema := await read_schema(self._client, kind, versions[0])
             ):
                 self._schemas[kind] = (crd, versions), schema
         self._served = served
@@ -166,14 +166,14 @@ async def read_facts(client: Client, registry: Registry, backends: Iterable[str]
     served = await served_versions(client, read | written)
     schemas, objects = {}, {}
     for kind, versions in served.items():
-        if versions and (schema := await _read_schema(client, kind, versions[0])):
+        if versions and (schema := await read_schema(client, kind, versions[0])):
             schemas[kind] = schema
         if versions and kind in read:
             objects[kind] = {_place(obj): obj for obj in await client.list(kind.at(versions[0]))}
     return Cluster(served, schemas, objects)
 
 
-async def _read_schema(client: Client, kind: Kind, version: str) -> Obj | None:
+async def read_schema(client: Client, kind: Kind, version: str) -> Obj | None:
     """None for a kind that has no CRD."""
     crd = await client.get(kinds.CRD, None, str(kind))
     versions = crd["spec"]["versions"] if crd else ()

@@ -113,7 +113,9 @@ class Kubelet:
             return behavior
         if not self._due(key, progress.bound_at + start_after):
             return CREATING
-        waits = any(c["name"] == labels.WAITER_CONTAINER for c in pod["spec"]["initContainers"])
+        # Grove's waiter has the same name, but takes its parents as arguments.
+        inits = pod["spec"]["initContainers"]
+        waits = any(c["name"] == labels.WAITER_CONTAINER and not c["args"] for c in inits)
         if waits and annotations.get(labels.MAY_START) != "true":
             return WAITING_TO_START
         return behavior
@@ -155,6 +157,7 @@ def _essentials(pod: Obj) -> Obj:
     for kind in ("initContainers", "containers"):
         spec[kind] = [
             {key: container.get(key) for key in ("name", "image", "restartPolicy")}
+            | {"args": bool(container.get("args"))}
             for container in pod["spec"].get(kind, [])
         ]
     status = pod["status"]

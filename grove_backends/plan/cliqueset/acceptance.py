@@ -72,6 +72,8 @@ def decide(
         "backend": backend,
         "rolling": False,
     }
+    if previous and previous.adopted:
+        data["adopted"] = previous.adopted
     if uses_topology(spec):
         data["topology"] = _topology(spec, previous, references.bindings, decision)
     namespace = manifest["metadata"].get("namespace") or "default"

@@ -14,7 +14,7 @@ from grove_backends.api.types import Obj
 from grove_backends.objects import kinds
 from grove_backends.objects.meta import annotations_of, child, child_labels, number, status_of
 from grove_backends.objects.writes import Witness
-from grove_backends.plan.cliqueset.templates import generation_hash, pod_template
+from grove_backends.plan.cliqueset.templates import as_adopted, generation_hash, pod_template
 from grove_backends.plan.gang.workload import PodTemplate
 
 FORMAT = 1
@@ -36,6 +36,8 @@ class Accepted:
         self.topology_name: str | None = data.get("topology", {}).get("name")
         # Claim templates by reference, those outside the set as they were when last read.
         self.claims: Mapping[str, Obj] = data.get("claimTemplates", {})
+        # The hashes of the templates that it had when it was adopted from Grove.
+        self.adopted: Mapping[str, str] = data.get("adopted", {})
         # Whether outdated pods are replaced. A change of strategy alone does not start that.
         self.rolling: bool = data["rolling"]
         self.on_delete = self.spec.update_strategy.type == "OnDelete"
@@ -54,7 +56,10 @@ class Accepted:
     @cached_property
     def templates(self) -> dict[str, PodTemplate]:
         priority = self.template.priority_class_name
-        return {name: pod_template(c, priority) for name, c in self.cliques.items()}
+        return {
+            name: as_adopted(pod_template(clique, priority), self.adopted)
+            for name, clique in self.cliques.items()
+        }
 
     @cached_property
     def footprint(self) -> Footprint:

@@ -23,7 +23,7 @@ from grove_backends.plan.cliqueset.children import clique_manifest, group_manife
 from grove_backends.plan.cliqueset.layout import CliqueLayout, GroupLayout, Layout
 from grove_backends.plan.gang.observed import Observed
 from grove_backends.plan.gang.pod import Pod
-from grove_backends.plan.gang.pod_names import index_of
+from grove_backends.plan.gang.pod_names import index_of_pod, stored_names
 from grove_backends.plan.gang.records import read_record
 
 _PODS_PER_PLAN = 500
@@ -106,13 +106,17 @@ class Orphans:
     def _size_for(self, clique: CliqueLayout, pods: Sequence[Pod]) -> int:
         """A backup may hold a clique that was scaled up, and bring its pods before it."""
         own = (pod for pod in self._observed.pods.values() if pod.owner_name == clique.name)
-        names = [pod.name for pod in (*own, *pods) if pod.deleted_at is None]
+        present = [pod for pod in (*own, *pods) if pod.deleted_at is None]
+        indices = {i for pod in present if (i := index_of_pod(clique.name, pod)) is not None}
+        # Grove's pods can have gaps between their indices.
+        has_gaps = not clique.group or any(pod.adopted_index is not None for pod in present)
         gang = self._observed.of(kinds.GANG).get(clique.gang)
         for role in gang["spec"].get("podgroups", ()) if gang else ():
             if role["name"] == clique.name:
-                names += [reference["name"] for reference in role.get("podReferences", ())]
-        indices = {i for name in names if (i := index_of(clique.name, name)) is not None}
-        return max(indices) + 1 if clique.group else len(indices)
+                listed = role.get("podReferences", ())
+                indices.update(stored_names(clique.name, listed))
+                has_gaps |= any("index" in reference for reference in listed)
+        return len(indices) if has_gaps else max(indices) + 1
 
     def _adopt_pods(self, plan: Plan, clique: CliqueLayout, owner: Obj, pods: list[Pod]) -> None:
         gang = self._observed.of(kinds.GANG).get(clique.gang)
@@ -138,12 +142,13 @@ def _is_ours(kind: Kind, obj: Obj) -> bool:
 
 
 def _is_our_pod(pod: Pod) -> bool:
-    """Not another controller's, not Grove's, and not a copy under another name."""
+    """Not another controller's, not still Grove's, and not a copy under another name."""
     if pod.deleted_at is not None or pod.labels.epoch is None:
         return False
+    adopted = pod.adopted_index is not None and pod.adopted_index == pod.index_label
     name = rf"{re.escape(pod.labels.clique)}-{pod.index_label}(-[0-9a-f]{{5}})?"
     controlled = any(owner.get("controller") for owner in pod.other_owners)
-    return not controlled and re.fullmatch(name, pod.name) is not None
+    return not controlled and (adopted or re.fullmatch(name, pod.name) is not None)
 
 
 def _owner_by_labels(layout: Layout, kind: Kind, obj: Obj) -> tuple[Kind, Obj] | None:

@@ -23,7 +23,7 @@ from grove_backends.plan.cliqueset.children import keep_only, named_labels
 from grove_backends.plan.cliqueset.layout import CliqueLayout, Layout
 from grove_backends.plan.gang.model import Role
 from grove_backends.plan.gang.observed import Observed, Waiting
-from grove_backends.plan.gang.pod_names import index_of
+from grove_backends.plan.gang.pod_names import index_of_pod
 
 MNNVL_CLAIM = "mnnvl-claim"
 _GPU = "nvidia.com/gpu"
@@ -127,7 +127,7 @@ def _claim_owners(
     for clique in layout.cliques():
         if clique.stored and (of_clique := clique.template.resource_sharing):
             role = roles[clique.name]
-            running = (index_of(role.name, o.pod.name) for o in role.others if o.pod.live)
+            running = (index_of_pod(role.name, o.pod) for o in role.others if o.pod.live)
             indices = sorted({*role.pod_names, *(i for i in running if i is not None)})
             yield kinds.CLIQUE, clique.stored, of_clique, indices, labels.POD_INDEX
 

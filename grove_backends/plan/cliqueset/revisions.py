@@ -5,22 +5,16 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from grove_backends.api import labels
 from grove_backends.api.admission import check_topology
 from grove_backends.api.types import Obj
+from grove_backends.backends.core.registry import Registry
 from grove_backends.objects import kinds
 from grove_backends.objects.meta import annotations_of, is_orphan, owner_reference, owns
 from grove_backends.objects.writes import Plan, witness
 from grove_backends.plan.cliqueset.acceptance import Decision, binding_levels
 from grove_backends.plan.cliqueset.accepted import Accepted, revision_for
-from grove_backends.plan.cliqueset.set_status import REFERENCE_MISSING, TOPOLOGY
+from grove_backends.plan.cliqueset.set_status import REFERENCE_MISSING, TOPOLOGY, plan_set_status
 from grove_backends.plan.gang.observed import Observed
 from grove_backends.plan.gang.status import Verdict
 from grove_backends.plan.gang.workload import PodTemplate
-
-MANAGED_BY_GROVE: Verdict = (
-    False,
-    "ManagedByGrove",
-    "Grove's operator made this set's children, so they are left alone; "
-    "see docs/differences-from-grove.md for how to migrate",
-)
 
 
 def own_revisions(owner: Obj, revisions: Iterable[Obj]) -> list[Obj]:
@@ -32,6 +26,19 @@ def made_by_grove(owner: Obj, children: Iterable[Obj]) -> bool:
     return any(
         owns(owner, c) and labels.TEMPLATE_REPLICAS not in annotations_of(c) for c in children
     )
+
+
+def plan_awaiting_adoption(plan: Plan, owner: Obj, registry: Registry) -> None:
+    """The status of a set that Grove made. `adopt` reads from it what this operator would do."""
+    name, namespace = owner["metadata"]["name"], owner["metadata"]["namespace"]
+    message = (
+        "Grove's operator made this set's children, so they are left alone; to take them over "
+        f"with no restart, run: grove-backends adopt {name} -n {namespace}"
+    )
+    choice = registry.choose(owner)
+    adoption = {} if choice.source == "default" else {"backend": choice.backend}
+    verdicts: dict[str, Verdict] = {"Accepted": (False, "ManagedByGrove", message)}
+    plan_set_status(plan, owner, None, verdicts, {}, [], adoption=adoption)
 
 
 def plan_revision(

@@ -13,10 +13,10 @@ from grove_backends.plan.cliqueset.claims import plan_set_claims
 from grove_backends.plan.cliqueset.foreground import block_owner_deletion
 from grove_backends.plan.cliqueset.reported import has_surplus_replicas, is_observed
 from grove_backends.plan.cliqueset.revisions import (
-    MANAGED_BY_GROVE,
     adopt_revisions,
     made_by_grove,
     own_revisions,
+    plan_awaiting_adoption,
     plan_revision,
     prune_revisions,
     spec_verdicts,
@@ -129,7 +129,7 @@ def plan_set(
             memory.follow(read_revision(revisions[-1], owner, memory.running))
             memory.revision = revisions[-1]["revision"]
     elif memory.running is None and made_by_grove(owner, children):
-        plan_set_status(plan, owner, None, {"Accepted": MANAGED_BY_GROVE}, {}, [])
+        plan_awaiting_adoption(plan, owner, world.registry)
         plan.reached(now + _GROVE_RECHECK_SECONDS)
         return plan
     decision = memory.decide(owner, memory.running, world, references)

@@ -61,6 +61,7 @@ def plan_set_status(
     *,
     reported: bool = True,
     errors: Iterable[Waiting] = (),
+    adoption: Obj | None = None,
 ) -> None:
     """`verdicts` are the conditions that the set's own spec decides, and `errors` its own writes'.
 
@@ -75,6 +76,9 @@ def plan_set_status(
         "observedGeneration": generation if reported else stored.get("observedGeneration", -1),
         "hpaPodSelector": selector(owner["metadata"]["name"]),
     }
+    status.pop("adoption", None)
+    if adoption is not None:
+        status["adoption"] = adoption
     verdicts, behind = dict(verdicts), status["observedGeneration"] != generation
     ready = PROGRESSING if behind else None
     if accepted:

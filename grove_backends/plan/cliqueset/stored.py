@@ -13,6 +13,7 @@ from grove_backends.objects.meta import owns
 from grove_backends.objects.writes import Plan, witness
 from grove_backends.plan.cliqueset.acceptance import claim_reference
 from grove_backends.plan.cliqueset.accepted import Accepted, read_revision
+from grove_backends.plan.gang.hashes import is_recorded
 from grove_backends.plan.gang.observed import Observed
 
 
@@ -61,6 +62,7 @@ def _holds_spec(revision: Obj, owner: Obj) -> bool:
         return (
             accepted.name == owner["metadata"]["name"]
             and all(isinstance(text, str) for text in (*texts, *accepted.levels.values()))
+            and all(is_recorded(found, None) for found in accepted.adopted.values())
             and all(isinstance(pairs, dict) for pairs in (accepted.labels, accepted.annotations))
             and not any(syntax.metadata(accepted.data["metadata"]))
             and not any(sizes.check(accepted.name, "", accepted.spec))

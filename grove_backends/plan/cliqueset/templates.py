@@ -8,6 +8,7 @@ from grove_backends.api.requests import pod_limits, pod_requests
 from grove_backends.api.types import Obj
 from grove_backends.backends.core.registry import Registry
 from grove_backends.objects.diff import without_nulls
+from grove_backends.plan.cliqueset.spelling import respelt
 from grove_backends.plan.gang.rendering import inherited_metadata
 from grove_backends.plan.gang.workload import PodTemplate
 
@@ -24,6 +25,20 @@ def pod_template(template: CliqueTemplate, priority_class: str | None) -> PodTem
     hashed = {key: value for key, value in pod_spec.items() if key != "schedulerName"}
     digest = names.digest([template.labels, annotations, hashed])
     return PodTemplate(template.labels, annotations, pod_spec, digest)
+
+
+def as_adopted(template: PodTemplate, hashes: Mapping[str, str]) -> PodTemplate:
+    """A template that Grove stored keeps its hash when it is applied again as its author spells it.
+
+    `hashes` are by `meaning_of`.
+    """
+    known = hashes.get(meaning_of(template)) if hashes else None
+    return template._replace(hash=known) if known else template
+
+
+def meaning_of(template: PodTemplate) -> str:
+    spec = {key: value for key, value in template.pod_spec.items() if key != "schedulerName"}
+    return names.digest([template.labels, template.annotations, respelt(spec)], 20)
 
 
 def template_from_clique(clique: Obj, template_hash: str) -> PodTemplate:

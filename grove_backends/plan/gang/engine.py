@@ -22,7 +22,7 @@ from grove_backends.plan.gang.podgang import Draft, podgang_of
 from grove_backends.plan.gang.pods import repair_labels, reveal_hidden
 from grove_backends.plan.gang.rendering import render
 from grove_backends.plan.gang.scheduler_objects import SchedulerObjects
-from grove_backends.plan.gang.witnesses import Witnesses
+from grove_backends.plan.gang.witnesses import Witnesses, departed_pods
 from grove_backends.plan.gang.workload import Orders, Workload
 from grove_backends.plan.world import World
 
@@ -134,6 +134,7 @@ def _store(
         seen = witnesses.objects_and_pods
     elif _gives_up_cohorts(stored, desired):
         seen = witnesses.missing_pods
+    seen += departed_pods(gang, observed)
     plan.patch(kinds.GANG, stored, patch, seen, [*gang.events, *orders.events])
     # A label or a policy field that the cluster will not keep is reported, and stops nothing.
     given_up = (kinds.GANG.kind, gang.name) in observed.refusals

@@ -16,7 +16,12 @@ from grove_backends.plan.gang.hashes import read_templates
 from grove_backends.plan.gang.model import Gang, GangRequest, Role, RoleRequest, RoleStatus
 from grove_backends.plan.gang.observed import Objects
 from grove_backends.plan.gang.pod import Pod
-from grove_backends.plan.gang.pod_names import assign_names, step_around_stuck, stored_names
+from grove_backends.plan.gang.pod_names import (
+    assign_names,
+    step_around_stuck,
+    stored_names,
+    with_adopted,
+)
 from grove_backends.plan.gang.records import Record
 
 
@@ -87,8 +92,12 @@ def _observe(
     references = {group["name"]: group.get("podReferences", ()) for group in groups}
     roles, events, shrinks = [], [], False
     for role, classifier, pods in zip(request.roles, classifiers, own, strict=True):
-        stored = stored_names(role.name, references.get(role.name, ()))
-        finished = classifier.status.finished
+        listed, finished = references.get(role.name, ()), classifier.status.finished
+        if any("index" in r for r in listed) or any(
+            pod.adopted_index is not None for pod in pods.values()
+        ):
+            listed = with_adopted(role, listed, pods, finished)
+        stored = stored_names(role.name, listed)
         held = assign_names(
             role, stored, pods, finished, classifier.is_retired, classifier.is_current
         )

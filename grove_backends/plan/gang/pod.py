@@ -1,5 +1,6 @@
 """The little that planning needs of a pod. The cache keeps nothing else."""
 
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,6 +13,9 @@ from grove_backends.objects.meta import annotations_of, labels_of, number
 
 _IMAGE_FAULTS = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
 _START_FAULTS = {"CreateContainerConfigError", "CreateContainerError", "RunContainerError"}
+# The API server makes a name from a prefix, which it cuts to this length, and five such characters.
+_LONGEST_PREFIX = 58
+_GENERATED = re.compile(r"[bcdfghjklmnpqrstvwxz2456789]{5}")
 
 # The labels that are the same on every pod that a PodClique ever has.
 CLIQUE_LABELS = (
@@ -66,6 +70,8 @@ class Pod(NamedTuple):
     ended_at: float
     # The scheduler's or the kubelet's reason and message, while the pod is not ready.
     trouble: tuple[str, str] | None
+    # If it has a random name, as Grove's pods do: the index in its hostname, which cannot change.
+    adopted_index: int | None = None
 
     @property
     def given_up(self) -> bool:
@@ -129,12 +135,22 @@ def parse_pod(obj: Obj) -> Pod:
         live=not deleted and phase not in ("Failed", "Succeeded"),
         ready=ready,
         failing=not ready and phase != "Succeeded" and _is_failing(status),
+        # Grove's waiter has the same name as ours, but not the volume.
         awaits_start=notes.get(labels.MAY_START) != "true"
-        and any(c["name"] == labels.WAITER_CONTAINER for c in spec.get("initContainers") or ()),
+        and any(v["name"] == labels.WAITER_VOLUME for v in spec.get("volumes") or ()),
         bound_at=(seconds(scheduled.get("lastTransitionTime")) or created_at) if node else 0.0,
         ended_at=_ended_at(meta, created_at) if phase == "Failed" else 0.0,
         trouble=None if ready else _trouble(phase, spec, status, conditions, containers),
+        adopted_index=_adopted_index(meta["name"], spec.get("hostname", "")),
     )
+
+
+def _adopted_index(name: str, hostname: str) -> int | None:
+    if name == hostname:
+        return None
+    clique, _, index = hostname.rpartition("-")
+    generated = name[:-5] == f"{clique}-"[:_LONGEST_PREFIX] and _GENERATED.fullmatch(name[-5:])
+    return number(index) if generated else None
 
 
 def _is_controlling_clique(owner: Obj) -> bool:

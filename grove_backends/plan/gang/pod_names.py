@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from itertools import count
 
 from grove_backends.api import names
+from grove_backends.api.types import Obj
 from grove_backends.objects.meta import number
 from grove_backends.objects.writes import Event
 from grove_backends.plan.gang.model import RoleRequest
@@ -18,11 +19,49 @@ def index_of(role: str, pod: str) -> int | None:
     return number(pod[len(role) + 1 :].partition("-")[0])
 
 
-def stored_names(role: str, references: Sequence[Mapping[str, str]]) -> dict[int, str]:
+def index_of_pod(role: str, pod: Pod) -> int | None:
+    """A random name can be all digits, and is no index then either."""
+    return index_of(role, pod.name) if pod.adopted_index is None else pod.adopted_index
+
+
+def stored_names(role: str, references: Sequence[Obj]) -> dict[int, str]:
     listed = [reference["name"] for reference in references]
     if listed == [f"{role}-{index}" for index in range(len(listed))]:
         return dict(enumerate(listed))  # the usual case, at a fifth of the cost
-    return {index: name for name in listed if (index := index_of(role, name)) is not None}
+    indexed = ((r.get("index", index_of(role, r["name"])), r["name"]) for r in references)
+    return {index: name for index, name in indexed if index is not None}
+
+
+def references(role: str, namespace: str, held: Mapping[int, str]) -> list[Obj]:
+    """What `stored_names` reads."""
+    return [
+        {"namespace": namespace, "name": name}
+        if name == f"{role}-{index}" or index_of(role, name) == index
+        else {"namespace": namespace, "name": name, "index": index}
+        for index, name in held.items()
+    ]
+
+
+def with_adopted(
+    request: RoleRequest,
+    references: Sequence[Obj],
+    pods: Mapping[str, Pod],
+    finished: Container[int],
+) -> Sequence[Obj]:
+    """An adopted pod has the index in its hostname. Once it is gone, its successor gets our name."""
+    checked = []
+    for reference in references:
+        pod, index = pods.get(reference["name"]), reference.get("index")
+        if pod and pod.adopted_index is not None:
+            checked.append({"name": pod.name, "index": pod.adopted_index})
+        elif index is None:
+            checked.append(reference)
+        elif pod:
+            checked.append({"name": pod.name})
+        # Grove can leave gaps where pods address each other by index. This is the time to close one.
+        elif index < request.size or index in finished or not request.indexed:
+            checked.append({"name": names.pod(request.name, index)})
+    return checked
 
 
 def assign_names(
@@ -38,7 +77,7 @@ def assign_names(
         return stored
     held = dict(stored)
     for name, pod in pods.items():
-        index = index_of(request.name, name)
+        index = index_of_pod(request.name, pod)
         keeps = (pod.live and not is_retired(pod)) or pod.phase == "Succeeded"
         if index is None or not keeps:
             continue

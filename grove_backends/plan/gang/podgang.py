@@ -7,6 +7,7 @@ from grove_backends.api.types import Obj
 from grove_backends.backends.core.registry import Registry
 from grove_backends.backends.core.translation import Translation
 from grove_backends.plan.gang.model import Gang
+from grove_backends.plan.gang.pod_names import references
 from grove_backends.plan.gang.records import write_record
 from grove_backends.plan.gang.rendering import Renderer
 from grove_backends.plan.world import World
@@ -45,9 +46,7 @@ def podgang_of(gang: Gang, manifest: Obj, registry: Registry) -> Obj:
     podgroups = [
         {
             **group,
-            "podReferences": [
-                {"namespace": namespace, "name": name} for name in role.pod_names.values()
-            ],
+            "podReferences": references(role.name, namespace, role.pod_names),
             **({"firstCohort": role.first_cohort} if role.first_cohort else {}),
         }
         for group, role in zip(manifest["spec"]["podgroups"], gang.roles, strict=True)

@@ -29,6 +29,13 @@ def missing_pods(gang: Gang, observed: Observed) -> tuple[Witness, ...]:
     return tuple(Witness(kinds.POD, name, None) for name in islice(missing, _POD_WITNESSES))
 
 
+def departed_pods(gang: Gang, observed: Observed) -> tuple[Witness, ...]:
+    """The adopted ones among the missing pods. No create would find one that is only hidden."""
+    groups = gang.stored["spec"].get("podgroups", ()) if gang.stored else ()
+    named = (r["name"] for g in groups for r in g.get("podReferences", ()) if "index" in r)
+    return tuple(Witness(kinds.POD, n, None) for n in named if n and n not in observed.pods)
+
+
 class Witnesses:
     def __init__(self, gang: Gang, workload: Workload, observed: Observed) -> None:
         self._gang, self._workload, self._observed = gang, workload, observed

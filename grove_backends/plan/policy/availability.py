@@ -53,11 +53,15 @@ def group_breach(
         verdict = (True, "InsufficientAvailablePodCliqueScalingGroupReplicas", message)
     else:
         verdict = (False, "SufficientAvailablePodCliqueScalingGroupReplicas", "")
-    # With its members' minimums: a member back from zero has yet to be scheduled.
-    members = sum(role.minimum for unit in units[:minimum] for role in unit)
-    run = ScheduledOnce(incarnation=f"{base.epoch.number}.{members}", min_available=minimum)
+    run = group_run(units, minimum, base)
     before = load(ScheduledOnce, status_of(stored).get("scheduledOnce"))
     return _breach(stored, before, run, scheduled_units(units) >= minimum, verdict, now)
+
+
+def group_run(units: Sequence[Sequence[Role]], minimum: int, base: Gang) -> ScheduledOnce:
+    # With its members' minimums: a member back from zero has yet to be scheduled.
+    members = sum(role.minimum for unit in units[:minimum] for role in unit)
+    return ScheduledOnce(incarnation=f"{base.epoch.number}.{members}", min_available=minimum)
 
 
 def scheduled_units(units: Sequence[Sequence[Role]]) -> int:
