@@ -24,6 +24,11 @@ def index_of_pod(role: str, pod: Pod) -> int | None:
     return index_of(role, pod.name) if pod.adopted_index is None else pod.adopted_index
 
 
+def indexed_name(role: str, pod: Pod) -> str:
+    """A name for it from which `index_of` can still tell the index once it has gone."""
+    return pod.name if pod.adopted_index is None else names.pod(role, pod.adopted_index)
+
+
 def stored_names(role: str, references: Sequence[Obj]) -> dict[int, str]:
     listed = [reference["name"] for reference in references]
     if listed == [f"{role}-{index}" for index in range(len(listed))]:

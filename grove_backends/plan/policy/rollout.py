@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from grove_backends.objects.writes import Event
 from grove_backends.plan.gang.model import Classified, Gang, State
-from grove_backends.plan.gang.pod_names import index_of
+from grove_backends.plan.gang.pod_names import index_of, indexed_name
 from grove_backends.plan.policy.intents import (
     Cost,
     Disruption,
@@ -101,7 +101,7 @@ def _roll_clique(replica: Replica, clique: Clique) -> Iterator[Intent]:
     unrecorded = None
     if chosen is None:
         chosen = min(serving, key=_age)
-        selected = {"current": chosen.pod.name, "ready_before": role.ready}
+        selected = {"current": indexed_name(role.name, chosen.pod), "ready_before": role.ready}
         unrecorded = Selection(role.name, clique.selection.model_copy(update=selected))
     yield Replace(
         gang=gang,
