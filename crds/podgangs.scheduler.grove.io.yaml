@@ -89,6 +89,12 @@ spec:
                           name:
                             description: The object's name.
                             type: string
+                          index:
+                            maximum: 2147483647
+                            minimum: 0
+                            type: integer
+                            description: The index of a pod that Grove made, whose name does not give
+                              it.
                     minReplicas:
                       description: How many of them must be scheduled with the gang.
                       maximum: 2147483647

@@ -121,7 +121,9 @@ def _describe(title: str, review: Review) -> Iterator[Text]:
     summary = ": it is this operator's already" if review.is_ours else ""
     if review.backend:
         summary = f": {count(review.kept_pods, 'pod')} to keep on {review.backend}"
-        summary += f", and {review.unbound_pods} with no node to replace" * bool(review.unbound_pods)
+        summary += f", and {review.unbound_pods} with no node to replace" * bool(
+            review.unbound_pods
+        )
     yield line((title, "bold"), summary)
     yield from _problems("problem", review.problems)
     yield from _problems("first", review.awaited)

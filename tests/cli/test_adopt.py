@@ -4,8 +4,10 @@ import asyncio
 import json
 import textwrap
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
+import yaml
 
 from grove_backends.api import labels
 from grove_backends.backends.core.registry import load_registry
@@ -36,7 +38,9 @@ GANG_MAP_CRD = {
         "group": GANG_MAP.group,
         "scope": "Namespaced",
         "names": {"plural": GANG_MAP.plural, "kind": GANG_MAP.kind},
-        "versions": [{"name": GANG_MAP.version, "served": True, "storage": True, "schema": ANYTHING}],
+        "versions": [
+            {"name": GANG_MAP.version, "served": True, "storage": True, "schema": ANYTHING}
+        ],
     },
 }
 
@@ -78,7 +82,9 @@ def leave(cluster, manifest, shape, **irregularities):
     owner, node = cluster.create(as_stored(manifest, SHAPES[shape])), cluster.names("Node")[0]
     grove = Grove(create, SHAPES[shape], node=node, **irregularities).run(owner)
     cluster.patch("pcs", name_of(owner), {"status": grove.status(owner)}, subresource="status")
-    bound = {n: uid_of(p) for n, p in pods(cluster, name_of(owner)).items() if "nodeName" in p["spec"]}
+    bound = {
+        n: uid_of(p) for n, p in pods(cluster, name_of(owner)).items() if "nodeName" in p["spec"]
+    }
     cluster.eventually(lambda: all(is_ready(cluster.get("Pod", name)) for name in bound))
     return bound
 
@@ -148,7 +154,7 @@ def test_life_after_adoption(own_sandbox, cluster, start_operator, shape):
     irregular = {"sizes": {"s-0-x": 3}, "names": {"s-0-a-1": "24567"}, "gated": ["s-0-x-2-"]}
     running = leave(cluster, rich(), shape, **irregular)
     kept = (kinds.CLAIM, kinds.COMPUTE_DOMAIN, kinds.SERVICE, kinds.HPA, kinds.CLIQUE, kinds.GROUP)
-    before = {uid_of(obj) for kind in kept for obj in cluster.list(kind)}
+    before = {uid_of(obj) for kind in kept for obj in cluster.list(kind, of_set())}
     start_operator(own_sandbox.operator_kubeconfig, namespaces=[cluster.namespace])
     cluster.wait_for_condition("pcs", "s", "Stalled")
 
@@ -163,7 +169,7 @@ def test_life_after_adoption(own_sandbox, cluster, start_operator, shape):
     cluster.patch("pcs", "s", {"spec": manifest["spec"]})
     settle(cluster)
     assert_kept(cluster, running)
-    assert before == {uid_of(obj) for kind in kept for obj in cluster.list(kind)}
+    assert before == {uid_of(obj) for kind in kept for obj in cluster.list(kind, of_set())}
     assert cluster.list(GANG_MAP) == []
 
     # A pod that its labels hide is found, not replaced.
@@ -176,7 +182,23 @@ def test_life_after_adoption(own_sandbox, cluster, start_operator, shape):
     cluster.eventually(lambda: not versions(cluster), "all of the set to go")
 
 
-def test_refusals_write_nothing(own_sandbox, cluster, start_operator):
+def almost_entitled(cluster, folder):
+    """The kubeconfig of a user who may make every write of a takeover but the last."""
+    rbac, named = "rbac.authorization.k8s.io", {"metadata": {"name": cluster.namespace}}
+    rules = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "patch", "delete"]}]
+    cluster.create({"apiVersion": f"{rbac}/v1", "kind": "ClusterRole", **named, "rules": rules})
+    binding = {
+        "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": cluster.namespace},
+        "subjects": [{"kind": "User", "name": "almost"}],
+    }
+    cluster.create({"apiVersion": f"{rbac}/v1", "kind": "ClusterRoleBinding", **named, **binding})
+    config = yaml.safe_load(Path(cluster.kubeconfig).read_text())
+    config["users"][0]["user"]["as"] = "almost"
+    (folder / "kubeconfig").write_text(json.dumps(config))
+    return str(folder / "kubeconfig")
+
+
+def test_refusals_write_nothing(own_sandbox, cluster, start_operator, tmp_path):
     leave(cluster, small(), "volcano")
     running = leave(cluster, small(name="t"), "default")
     held = {"holderIdentity": "grove", "leaseDurationSeconds": 3600}
@@ -190,8 +212,7 @@ def test_refusals_write_nothing(own_sandbox, cluster, start_operator):
     start_operator(own_sandbox.operator_kubeconfig, namespaces=[cluster.namespace])
     for name in "st":
         cluster.wait_for_condition("pcs", name, "Stalled")
-    # The operator's own account may not patch a set.
-    denied = run(cluster, "adopt", "t", "--kubeconfig", str(own_sandbox.operator_kubeconfig))
+    denied = run(cluster, "adopt", "t", "--kubeconfig", almost_entitled(cluster, tmp_path))
     assert "Refused: nothing was changed" in denied.stdout
     assert "ask for that permission" in error_of(denied)
     assert versions(cluster) == before
@@ -207,7 +228,10 @@ def test_refusals_write_nothing(own_sandbox, cluster, start_operator):
     assert [name for name in running if name in uids(cluster, "t")] == [
         name for name in running if "-b-" in name
     ]
-    assert all(before[uid_of(pod)] == pod["metadata"]["resourceVersion"] for pod in cluster.list("Pod", of_set()))
+    assert all(
+        before[uid_of(pod)] == pod["metadata"]["resourceVersion"]
+        for pod in cluster.list("Pod", of_set())
+    )
 
 
 @pytest.mark.parametrize("arguments", [[], ["s", "-A"], ["s", "-l", "a=b"]])

@@ -8,11 +8,12 @@ from grove_backends.objects import kinds
 from grove_backends.objects.clock import stamp
 from grove_backends.objects.conditions import find
 from grove_backends.objects.meta import annotations_of, labels_of, status_of
+from grove_backends.plan.gang.pod import parse_pod
 from grove_backends.plan.takeover.holdings import GANG_MAP
 from tests.support.grove import SHAPES, as_authored, rich, small
 from tests.support.model import image, is_serving, uid, world
 from tests.support.replicas import table
-from tests.support.sets import clique, pcs, with_clique, with_image
+from tests.support.sets import with_clique, with_image
 from tests.support.takeover import Left, world_with_old_kai
 
 KEPT_KINDS = (
@@ -66,21 +67,12 @@ def test_the_command_and_then_the_operator_may_die_after_any_write(shape):
         left.collect_garbage()
         assert (left.lost(), left.endangered()) == ([], [])
         if not left.objects[kinds.REVISION]:
-            left.restart_operator()
-            assert [w for key in left.keys() for w in left.plan(key) if w.verb != "status"] == []
+            assert left.first_write_of_a_new_operator() is None
     assert made == sum(len(step.writes) for step in foretold.steps)
 
-    for _ in range(400):
-        left.restart_operator()
-        writes = left.plan(None), left.plan(0), left.plan(None)
-        changes = [w for found in writes for w in found if w.verb != "status"]
-        real = [w for w in changes if w.verb != "dry-run"] or [*writes[1], *writes[2]]
-        if not real:
-            break
-        left.carry_out(real[:1])
+    while write := left.first_write_of_a_new_operator():
+        left.carry_out([write])
         assert (left.lost(), left.endangered()) == ([], [])
-    else:
-        pytest.fail("the operator never came to rest")
     left.settle(wait=86_400)
 
     assert_taken_over(left, before)
@@ -91,7 +83,10 @@ def test_the_command_and_then_the_operator_may_die_after_any_write(shape):
 @every_shape
 def test_an_operator_whose_cache_lags_behind_the_command_takes_no_pod(shape):
     start = irregular(shape)
-    adopted, kinds_seen = start.fork().adopt(), [kind for kind, found in start.objects.items() if found]
+    adopted, kinds_seen = (
+        start.fork().adopt(),
+        [kind for kind, found in start.objects.items() if found],
+    )
     for stale in ([kind] for kind in kinds_seen), [kinds_seen[1:]]:
         for lagging in stale:
             left = adopted.fork()
@@ -198,15 +193,22 @@ def test_a_clique_scaled_below_its_minimum_is_no_breach():
     assert left.lost() == []
 
 
-def test_a_name_that_the_api_server_cut_short():
-    name = "a" * 55
-    left = Left(pcs(clique(name, 1, 1)))
-    pod = left.pods.pop(left.pod(f"s-0-{name}-0"))
-    cut = f"s-0-{name}"[:58] + "bcdfg"
-    left.put(kinds.POD, {**pod, "metadata": {**pod["metadata"], "name": cut}})
+@table(
+    "name, hostname, index",
+    {
+        "groves": ("s-0-a-x7k2p", "s-0-a-3", 3),
+        "all-digits": ("s-0-a-24567", "s-0-a-0", 0),
+        "cut-short": ("c" * 58 + "x7k2p", "c" * 60 + "-1", 1),
+        "ours": ("s-0-a-24567", "s-0-a-24567", None),
+        "ours-with-a-suffix": ("s-0-a-3-bcdf2", "s-0-a-3", None),
+        "a-copy": ("s-0-a-debug", "s-0-a-3", None),
+        "no-hostname": ("s-0-a-x7k2p", "", None),
+    },
+)
+def test_only_a_random_name_takes_its_index_from_the_hostname(name, hostname, index):
+    metadata = {"name": name, "namespace": "ns", "uid": "u", "resourceVersion": "1"}
 
-    assert left.adopted().lost() == []
-    assert list(left.pods) == [cut]
+    assert parse_pod({"metadata": metadata, "spec": {"hostname": hostname}}).adopted_index == index
 
 
 def test_under_on_delete_outdated_pods_are_adopted_as_outdated():
@@ -243,7 +245,9 @@ def test_a_replacement_a_scale_a_rollout_and_a_switch(shape):
     assert len(left.bound()) == 12
 
     def never_two_down(write):
-        serving = [name for name, pod in left.pods.items() if name[:6] == "s-0-a-" and is_serving(pod)]
+        serving = [
+            name for name, pod in left.pods.items() if name[:6] == "s-0-a-" and is_serving(pod)
+        ]
         assert len(serving) >= 4 + (not left.shape.coherent)
 
     left.before_write = never_two_down

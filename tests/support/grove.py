@@ -175,7 +175,9 @@ class Grove:
         selector = {labels.MANAGED_BY: labels.MANAGER, labels.PART_OF: self.name}
         selector[labels.REPLICA_INDEX] = str(self._index)
         spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector}
-        self._child(kinds.SERVICE, replica, owner, "pcs-headless-service", spec, self._named(replica))
+        self._child(
+            kinds.SERVICE, replica, owner, "pcs-headless-service", spec, self._named(replica)
+        )
         if shape.epochs:
             spec = {"podCliqueSetReplicaIndex": self._index, "entries": [{"epoch": str(EPOCH)}]}
             self._child(GANG_MAP, replica, owner, "podgangmap", spec, self._named(replica))
@@ -183,7 +185,9 @@ class Grove:
             spec = {"numNodes": 0, "channel": {"resourceClaimTemplate": {"name": fabric}}}
             held = {"finalizers": ["grove.io/computedomain-finalizer"]}
             tags = self._named(fabric)
-            self._child(kinds.COMPUTE_DOMAIN, fabric, owner, "pcs-computedomain", spec, tags, **held)
+            self._child(
+                kinds.COMPUTE_DOMAIN, fabric, owner, "pcs-computedomain", spec, tags, **held
+            )
 
     def _fabric(self, entry):
         name = entry.get("annotations", {}).get(labels.MNNVL_GROUP)

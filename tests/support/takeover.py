@@ -63,7 +63,9 @@ class Left(Model):
         return {pod["spec"]["hostname"]: uid(pod) for pod in found}
 
     def pod(self, hostname):
-        (name,) = (n for n, p in self.pods.items() if is_live(p) and p["spec"]["hostname"] == hostname)
+        (name,) = (
+            n for n, p in self.pods.items() if is_live(p) and p["spec"]["hostname"] == hostname
+        )
         return name
 
     def lost(self):
@@ -79,7 +81,7 @@ class Left(Model):
 
     def next_writes(self):
         found = plan_takeover(self.holdings(), self.world, self.now)
-        assert (found.problems, found.awaited) == ([], [])
+        assert not (found.problems or found.awaited), found
         return [write for step in found.steps for write in step.writes]
 
     def adopt(self):
@@ -93,6 +95,17 @@ class Left(Model):
         self.adopt().settle()
         return self
 
+    def first_write_of_a_new_operator(self):
+        self.restart_operator()
+        # The set's first plan, before it has seen its replica, only tells the replica its spec.
+        first = [write for write in self.plan(None) if write.verb != "status"]
+        for key in (0, 0, None):
+            writes = first or self.plan(key)
+            self.carry_out([write for write in writes if write.verb == "dry-run"])
+            if real := [write for write in writes if write.verb != "dry-run"]:
+                return real[0]
+        return None
+
     def edit(self, manifest):
         """As `kubectl apply`, which replaces the list of cliques."""
         tags = {"labels": manifest["metadata"].get("labels", {})}
@@ -103,7 +116,9 @@ class Left(Model):
         """Running pods that name no group that exists, or one that KAI would evict in time."""
         found, members = [], {}
         for name, pod in self.pods.items():
-            for key, kind in GROUP_KEYS.items() if is_live(pod) and "nodeName" in pod["spec"] else ():
+            for key, kind in (
+                GROUP_KEYS.items() if is_live(pod) and "nodeName" in pod["spec"] else ()
+            ):
                 if (group := annotations_of(pod).get(key)) and group not in self.objects[kind]:
                     found.append(name)
                 elif group and kind is kai.POD_GROUP:

@@ -700,6 +700,13 @@ spec:
               backend:
                 type: string
                 description: The backends that run its gangs, comma-joined.
+              adoption:
+                type: object
+                description: Present while a set that Grove made awaits grove-backends adopt.
+                properties:
+                  backend:
+                    type: string
+                    description: The backend that the set selects here. Absent if it selects none.
               switch:
                 type: object
                 description: The latest move to another backend.

@@ -9,8 +9,8 @@ from grove_backends.api.quantity import parse_quantity
 
 # What Go or Grove's CRD adds or leaves out. A pointer's zero, as in `runAsUser: 0`, is not here.
 _IMPLIED: dict[str, object] = {
-    **dict.fromkeys(("resources", "requests", "limits", "metadata", "labels", "annotations"), {}),
-    **dict.fromkeys(("nodeSelector", "matchLabels"), {}),
+    **{name: {} for name in ("resources", "requests", "limits", "nodeSelector", "matchLabels")},
+    **{name: {} for name in ("metadata", "labels", "annotations")},
     **dict.fromkeys(("readOnly", "optional", "stdin", "stdinOnce", "tty"), False),
     **dict.fromkeys(("hostNetwork", "hostPID", "hostIPC"), False),
     **dict.fromkeys(("initialDelaySeconds", "timeoutSeconds", "periodSeconds", "hostPort"), 0),

@@ -53,7 +53,7 @@ def with_adopted(
     pods: Mapping[str, Pod],
     finished: Container[int],
 ) -> Sequence[Obj]:
-    """An adopted pod has the index in its hostname. Once it is gone, its successor gets our name."""
+    """An adopted pod has the index in its hostname. Its successor gets our name for that."""
     checked = []
     for reference in references:
         pod, index = pods.get(reference["name"]), reference.get("index")
@@ -63,7 +63,7 @@ def with_adopted(
             checked.append(reference)
         elif pod:
             checked.append({"name": pod.name})
-        # Grove can leave gaps where pods address each other by index. This is the time to close one.
+        # Grove can leave gaps even where pods address each other by index. They close now.
         elif index < request.size or index in finished or not request.indexed:
             checked.append({"name": names.pod(request.name, index)})
     return checked

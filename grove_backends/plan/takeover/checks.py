@@ -213,7 +213,9 @@ def notes(survey: Survey) -> Iterator[str]:
             "ServiceAccount, Role and RoleBinding while its pods run"
         )
     gangs = {pod.clique.name: pod.clique.gang for pod in kept}
-    parted = (p for p in kept if any(gangs.get(c, p.clique.gang) != p.clique.gang for c in _parents(p)))
+    parted = (
+        p for p in kept if any(gangs.get(c, p.clique.gang) != p.clique.gang for c in _parents(p))
+    )
     if cliques := ", ".join(sorted({pod.clique.name for pod in parted})):
         yield f"the parents of {cliques} join another gang; after a reboot, delete its adopted pods"
     groups = survey.their_groups().values()
@@ -229,7 +231,9 @@ def _gang_label(kept: Kept) -> str:
 def _parents(kept: Kept) -> list[str]:
     """The cliques that Grove's waiter in this pod waits for."""
     containers = kept.stored["spec"].get("initContainers", ())
-    flags = (a for c in containers if c["name"] == labels.WAITER_CONTAINER for a in c.get("args", ()))
+    flags = (
+        a for c in containers if c["name"] == labels.WAITER_CONTAINER for a in c.get("args", ())
+    )
     return [f.removeprefix(_PARENT_FLAG).partition(":")[0] for f in flags if _PARENT_FLAG in f]
 
 

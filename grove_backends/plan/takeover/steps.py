@@ -105,7 +105,7 @@ def _create_our_groups(plan: Plan, survey: Survey) -> None:
     for target in survey.targets if scheduler.kind else ():
         left = (theirs.get(scheduler.group_of(kept.stored)) for kept in target.pods)
         found = labels_of(next(filter(None, left), {"metadata": {}}))
-        tags = child_labels(survey.accepted.name, target.index, "scheduler-object")
+        tags = child_labels(survey.accepted.name, target.replica, "scheduler-object")
         tags |= {key: found[key] for key in scheduler.kept_labels if key in found}
         held = tuple(
             (kind, merged(obj, {"spec": scheduler.hold_ours(obj["spec"], world.cluster)}))
@@ -149,11 +149,11 @@ def _delete_their_groups(plan: Plan, survey: Survey) -> None:
 
 def _label_children(plan: Plan, survey: Survey) -> None:
     """The operator finds a replica's objects by the index label, which Grove leaves off some."""
-    indices = {}
+    indices: dict[str, str] = {}
     for layout, _ in survey.replicas:
-        for part in (*layout.groups, *layout.cliques()):
-            indices[part.name] = str(layout.index)
+        indices |= {group.name: str(layout.index) for group in layout.groups}
         for clique in layout.cliques():
+            indices[clique.name] = str(layout.index)
             latest = survey.accepted.templates[clique.template.name].hash
             _label(plan, kinds.CLIQUE, clique.stored, labels.TEMPLATE_HASH, latest)
     for autoscaler in survey.holdings.own(kinds.HPA):

@@ -54,7 +54,7 @@ class Target(NamedTuple):
     # Of its one cohort.
     translation: Translation
     pods: Sequence[Kept]
-    index: int
+    replica: int
 
 
 @dataclass(frozen=True)

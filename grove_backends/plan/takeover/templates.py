@@ -28,7 +28,7 @@ def has_template(clique: Obj, template: CliqueTemplate) -> bool:
 
 def _authored(pod_spec: Obj) -> object:
     """Without what Grove adds, and without the scheduler, which the pods themselves tell."""
-    spec = {**pod_spec, "schedulerName": None}
+    spec: Obj = {**pod_spec, "schedulerName": None}
     spec["resourceClaims"] = _without_mnnvl(spec.get("resourceClaims", []))
     for field in ("containers", "initContainers"):
         spec[field] = [_authored_container(container) for container in spec.get(field, ())]
