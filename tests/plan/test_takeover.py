@@ -515,6 +515,19 @@ def test_a_set_that_is_ours_is_not_adopted_again_whatever_it_claims():
     assert (left.lost(), "adoption" in status_of(left.owner)) == ([], False)
 
 
+def test_a_set_that_grove_has_run_since_awaits_adoption_despite_its_revision():
+    left = Left(small())
+    revisions = left.fork().adopted().objects[kinds.REVISION]
+    left.objects[kinds.REVISION].update(revisions)
+
+    left.restart_operator()
+    left.settle(wait=86_400)
+
+    assert find(left.owner, "Accepted")["reason"] == "ManagedByGrove"
+    assert left.adopted().lost() == []
+    assert find(left.owner, "Ready")["status"] == "True"
+
+
 def test_a_set_with_no_replicas_only_loses_its_finalizer():
     left = Left(small(replicas=0))
 

@@ -16,13 +16,18 @@ from grove_backends.plan.gang.observed import Observed
 from grove_backends.plan.gang.status import Verdict
 from grove_backends.plan.gang.workload import PodTemplate
 
+GROVE_FINALIZER = "grove.io/podcliqueset.grove.io"
+
 
 def own_revisions(owner: Obj, revisions: Iterable[Obj]) -> list[Obj]:
     """Oldest first."""
     return sorted((r for r in revisions if owns(owner, r)), key=lambda r: r["revision"])
 
 
-def made_by_grove(owner: Obj, children: Iterable[Obj]) -> bool:
+def made_by_grove(owner: Obj, children: Iterable[Obj], *, has_revision: bool) -> bool:
+    """A revision proves nothing if Grove has run the set since, which its finalizer tells."""
+    if has_revision and GROVE_FINALIZER not in owner["metadata"].get("finalizers", ()):
+        return False
     return any(
         owns(owner, c) and labels.TEMPLATE_REPLICAS not in annotations_of(c) for c in children
     )

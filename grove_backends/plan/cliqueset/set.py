@@ -123,15 +123,14 @@ def plan_set(
     memory.seen = None
     if adopt_revisions(plan, owner, observed, is_new=memory.running is None):
         return plan
-    if revisions:
-        # If the newest was deleted, an earlier one must not take its place.
-        if memory.running is None or revisions[-1]["revision"] >= memory.revision:
-            memory.follow(read_revision(revisions[-1], owner, memory.running))
-            memory.revision = revisions[-1]["revision"]
-    elif memory.running is None and made_by_grove(owner, children):
+    if memory.running is None and made_by_grove(owner, children, has_revision=bool(revisions)):
         plan_awaiting_adoption(plan, owner, world.registry)
         plan.reached(now + _GROVE_RECHECK_SECONDS)
         return plan
+    # If the newest was deleted, an earlier one must not take its place.
+    if revisions and (memory.running is None or revisions[-1]["revision"] >= memory.revision):
+        memory.follow(read_revision(revisions[-1], owner, memory.running))
+        memory.revision = revisions[-1]["revision"]
     decision = memory.decide(owner, memory.running, world, references)
     verdicts = spec_verdicts(decision, memory.running, references.bindings)
     wanted = decision.accepted or memory.running

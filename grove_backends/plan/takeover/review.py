@@ -48,7 +48,7 @@ def plan_takeover(holdings: Holdings, world: World, now: float) -> Review:
         return Review(problems=[Problem("metadata.deletionTimestamp", "it is set", remedy)])
     children = [*holdings.own(kinds.CLIQUE), *holdings.own(kinds.GROUP)]
     stored = last_accepted(owner, holdings.all(kinds.REVISION).values())
-    if stored or not made_by_grove(owner, children):
+    if not made_by_grove(owner, children, has_revision=stored is not None):
         # The operator takes a set that has no children unasked, and leaves its finalizer.
         remove_finalizers(plan := Plan(now), holdings)
         steps = [Step(RELEASE, plan.writes)] if plan.writes else []

@@ -17,6 +17,7 @@ from grove_backends.objects.kinds import Kind
 from grove_backends.objects.meta import annotations_of, child_labels, labels_of, status_of
 from grove_backends.objects.writes import Plan, Write
 from grove_backends.plan.cliqueset.accepted import revision_for
+from grove_backends.plan.cliqueset.revisions import GROVE_FINALIZER
 from grove_backends.plan.gang.model import incarnation
 from grove_backends.plan.gang.records import read_record
 from grove_backends.plan.gang.scheduler_objects import SchedulerObjects
@@ -27,7 +28,7 @@ from grove_backends.plan.takeover.holdings import GANG_MAP, Holdings, name_of
 from grove_backends.plan.takeover.survey import Survey, Target
 
 _FINALIZERS = (
-    *("grove.io/podcliqueset.grove.io", "grove.io/podcliquescalinggroup.grove.io"),
+    *(GROVE_FINALIZER, "grove.io/podcliquescalinggroup.grove.io"),
     *("grove.io/podclique.grove.io", "grove.io/computedomain-finalizer"),
     # Despite its name, it is Grove that puts this one on PodGangs.
     "kai.scheduler/aggregate-podgroup",
@@ -71,6 +72,11 @@ def _keep_scheduler_off(plan: Plan, survey: Survey) -> None:
     for kept in survey.kept():
         if not wanted.items() <= annotations_of(kept.stored).items():
             plan.patch_pod(kept.pod, {"annotations": dict(wanted)})
+
+
+def _delete_revisions(plan: Plan, survey: Survey) -> None:
+    for revision in survey.holdings.own(kinds.REVISION):
+        plan.delete(kinds.REVISION, revision)
 
 
 def _delete_unbound_pods(plan: Plan, survey: Survey) -> None:
@@ -214,6 +220,7 @@ def _delete_emptied_gangs(plan: Plan, survey: Survey) -> None:
 
 _STEPS: Sequence[tuple[str, Callable[[Plan, Survey], None]]] = (
     ("keep the scheduler from regrouping the pods", _keep_scheduler_off),
+    ("delete the revisions from before Grove took the set back", _delete_revisions),
     ("delete the pods that have no node, for the operator to replace", _delete_unbound_pods),
     ("keep the scheduler from evicting Grove's groups as they empty", _hold_their_groups),
     ("write the PodGangs", _write_podgangs),
