@@ -259,9 +259,14 @@ def test_the_guide(own_sandbox, default_namespace, start_operator, tmp_path):
 
     operator.kill()
     shell("delete controllerrevisions")
-    shell("GROUPS_KIND")
+    for name in cluster.names("pclq"):
+        by_grove = {"updateProgress": {"podTemplateHash": "groves"}}
+        cluster.patch("pclq", name, {"status": by_grove}, subresource="status")
+    shell("scheduler-object")
+    shell("RollingRecreate")
     assert cluster.list(GROUP_KINDS["pod-group-name"]) == []
     for pod in pods(cluster, "llm").values():
         assert pod["metadata"]["annotations"]["pod-group-name"] == label(pod, labels.PODGANG)
+        assert label(pod, labels.TEMPLATE_HASH) == "groves"
     assert "currentGenerationHash" not in cluster.get("pcs", "llm")["status"]
     assert uids(cluster, "llm") == running
