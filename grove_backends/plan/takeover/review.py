@@ -43,9 +43,6 @@ class Review:
 def plan_takeover(holdings: Holdings, world: World, now: float) -> Review:
     """With the one step that is safe now, if any. Nothing may be written while any is `awaited`."""
     owner, awaited = holdings.owner, list(checks.grove_runs(holdings, now))
-    if is_deleted(owner):
-        remedy = "let Grove finish, or remove the grove.io/ finalizers of the set and its children"
-        return Review(problems=[Problem("metadata.deletionTimestamp", "it is set", remedy)])
     children = [*holdings.own(kinds.CLIQUE), *holdings.own(kinds.GROUP)]
     stored = last_accepted(owner, holdings.all(kinds.REVISION).values())
     if not made_by_grove(owner, children, has_revision=stored is not None):
@@ -53,6 +50,9 @@ def plan_takeover(holdings: Holdings, world: World, now: float) -> Review:
         remove_finalizers(plan := Plan(now), holdings)
         steps = [Step(RELEASE, plan.writes)] if plan.writes else []
         return Review(is_ours=True, awaited=awaited if steps else [], steps=steps)
+    if is_deleted(owner):
+        remedy = "let Grove finish, or remove the grove.io/ finalizers of the set and its children"
+        return Review(problems=[Problem("metadata.deletionTimestamp", "it is set", remedy)])
     awaited += checks.cluster_is_unprepared(holdings, world)
     accepted, problems = accept(holdings, world)
     if accepted is None:
