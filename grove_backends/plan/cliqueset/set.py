@@ -13,10 +13,10 @@ from grove_backends.plan.cliqueset.claims import awaiting_set_claims, plan_set_c
 from grove_backends.plan.cliqueset.foreground import block_owner_deletion
 from grove_backends.plan.cliqueset.reported import has_surplus_replicas, is_observed
 from grove_backends.plan.cliqueset.revisions import (
-    MANAGED_BY_GROVE,
     adopt_revisions,
     made_by_grove,
     own_revisions,
+    plan_awaiting_adoption,
     plan_revision,
     prune_revisions,
     spec_verdicts,
@@ -130,15 +130,14 @@ def plan_set(
     memory.seen = None
     if adopt_revisions(plan, owner, observed, is_new=memory.running is None):
         return plan
-    if revisions:
-        # If the newest was deleted, an earlier one must not take its place.
-        if memory.running is None or revisions[-1]["revision"] >= memory.revision:
-            memory.follow(read_revision(revisions[-1], owner, memory.running))
-            memory.revision = revisions[-1]["revision"]
-    elif memory.running is None and made_by_grove(owner, children):
-        plan_set_status(plan, owner, None, {"Accepted": MANAGED_BY_GROVE}, {}, [])
+    if memory.running is None and made_by_grove(owner, children, has_revision=bool(revisions)):
+        plan_awaiting_adoption(plan, owner, world.registry)
         plan.reached(now + _GROVE_RECHECK_SECONDS)
         return plan
+    # If the newest was deleted, an earlier one must not take its place.
+    if revisions and (memory.running is None or revisions[-1]["revision"] >= memory.revision):
+        memory.follow(read_revision(revisions[-1], owner, memory.running))
+        memory.revision = revisions[-1]["revision"]
     decision = memory.decide(owner, memory.running, world, references)
     verdicts = spec_verdicts(decision, memory.running, references.bindings)
     wanted = decision.accepted or memory.running

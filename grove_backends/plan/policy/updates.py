@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from grove_backends.api import names
 from grove_backends.objects.writes import Event
 from grove_backends.plan.gang.model import Gang, Role, State
 from grove_backends.plan.gang.pod_names import index_of
@@ -160,7 +161,8 @@ class CliqueUpdate(Update):
 
     def selection(self, slots: Sequence[int]) -> Selection:
         role = self._role
-        fields = choose([role.pod_names[slot] for slot in slots])
+        # By hostname, as an adopted pod's name does not give its index.
+        fields = choose([names.pod(role.name, slot) for slot in slots])
         fields["ready_before"] = role.ready + len(self.taken) if slots else None
         return Selection(role.name, self._clique.selection.model_copy(update=fields))
 
