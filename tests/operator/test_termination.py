@@ -92,6 +92,12 @@ def test_a_group_replica_restarts_alone_until_too_few_are_left(cluster, room, fu
     wait_for_status(cluster, "pclq", "s-0-x-1-c", scheduledReplicas=2)
     outlast(cluster, DELAY)
     assert survivors(cluster, before) == named(before, "s-0-a", "s-0-x-1") - {"s-0-x-1-c-0"}
+    # A successor would take the node that x-0 freed, and needs again.
+    assert cluster.get("Pod", "s-0-x-1-c-0") is None
+    assert (
+        "waits for base gang s-0"
+        in cluster.get("pclq", "s-0-x-1-c")["status"]["waiting"]["message"]
+    )
 
     kill(cluster, "s-0-x-1-c-1", "s-0-x-1-c-2")
     wait_for_survivors(cluster, before, set())

@@ -77,7 +77,8 @@ class ReplicaWorkload:
 
     def hold(self, gang: Gang) -> Waiting | None:
         replica = self._seen.replica
-        if replica.may_start(gang):
+        replaces = any(role.filled for role in gang.roles) and not replica.room_kept_until
+        if replaces or replica.may_start(gang):
             return None
         return Waiting("HeldBack", f"it waits for base gang {replica.base.name} to be placed")
 

@@ -54,7 +54,7 @@ def gang_hold(
     retry = gang.record.retry
     if retry and not is_ahead(retry.at, plan.now) and not plan.reached(seconds(retry.not_before)):
         return Waiting("HeldBack", f"it timed out, and tries again at {retry.not_before}")
-    if not any(role.filled for role in gang.roles) and (hold := workload.hold(gang)):
+    if hold := workload.hold(gang):
         return hold
     if orders.deferred_whole:
         return _GIVES_WAY

@@ -46,7 +46,7 @@ class Workload(Protocol):
         """The owner's objects, by kind and name, without which that pod cannot start."""
 
     def hold(self, gang: Gang) -> Waiting | None:
-        """Why a gang that has no pod may not start yet."""
+        """Why the gang may have no new pod yet."""
 
     def object_labels(self) -> Mapping[str, str]:
         """The labels by which the owner finds the scheduler's objects."""

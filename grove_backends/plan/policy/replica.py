@@ -8,8 +8,12 @@ from grove_backends.api.podclique import Failures, SelectedPods
 from grove_backends.api.scalinggroup import SelectedReplicas
 from grove_backends.api.status import ScheduledOnce
 from grove_backends.api.types import Obj
+from grove_backends.objects.clock import is_ahead, seconds
 from grove_backends.plan.gang.model import Gang, Role
 from grove_backends.plan.gang.podgang import Review
+
+# Long enough for a node autoscaler to add what the freed room lacks.
+ROOM_KEPT_SECONDS = 300.0
 
 
 class Rules(NamedTuple):
@@ -136,11 +140,25 @@ class Replica:
         possible = gang.stored is not None and requested not in self.refusing
         return possible and requested != gang.epoch.backend
 
+    @property
+    def room_kept_until(self) -> float | None:
+        """Scaled gangs get no pod meanwhile, or a termination would free nodes for them alone."""
+        retry = self.base.record.retry
+        if retry is None or retry.not_before or is_ahead(retry.at, self.now):
+            return None
+        if (until := seconds(retry.at) + ROOM_KEPT_SECONDS) <= self.now:
+            return None
+        members = (c for group in self.groups for u in group.units[: group.minimum] for c in u)
+        waiting = (c for c in (*self.standalone, *members) if not c.role.scheduled)
+        return until if any(c.breach.scheduled_once is None for c in waiting) else None
+
     def may_start(self, gang: Gang) -> bool:
         """A scaled gang starts once the base gang is placed."""
         base = self.base
         if gang.name == base.name:
             return True
+        if self.room_kept_until:
+            return False
         # One that has run before need not wait while the base gang replaces a pod.
         has_run = gang.was_scheduled or gang.epoch.number > 0
         return (base.scheduled or (base.was_scheduled and has_run)) and not self.lacks_domain

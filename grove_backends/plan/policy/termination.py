@@ -17,6 +17,8 @@ def intents(replica: Replica) -> Iterator[Intent]:
     for gang in replica.gangs[1:]:
         if gang.record.restarts < decided:
             yield Restart(gang=gang, restarts=decided)
+    if len(replica.gangs) > 1 and (until := replica.room_kept_until):
+        yield WakeAt(until)
     if not replica.may_restart(base):
         return
     if expired := (yield from _expired(replica, [*replica.standalone, *replica.groups], base)):

@@ -122,3 +122,40 @@ def test_pods_are_replaced_together_and_once(states, replaced):
 
     assert scene.after(61).run().replaced_since(before) == replaced
     assert [event.reason for event in scene.events].count("GangTerminated") == 1
+
+
+def restarted_with_no_room():
+    """x-0, in the base gang, has been terminated, and its new pods get no node."""
+    scene = settled(grouped(terminationDelay="1h")).with_pods("x-0-b-0=crashed").record()
+    scene.no_room = "x-0"
+    return scene.after(3601).run()
+
+
+@table(
+    "then, replaced",
+    {
+        "at-once": (lambda scene: scene, False),
+        "for-5-minutes": (lambda scene: scene.after(290), False),
+        "and-no-longer": (lambda scene: scene.after(300), True),
+        "until-it-is-placed": (
+            lambda scene: scene.with_pods("x-0-b-0=pulling x-0-c-0=pulling x-0-c-1=pulling"),
+            True,
+        ),
+        "not-by-a-clock-that-ran-fast": (lambda scene: scene.after(-60), True),
+    },
+)
+def test_scaled_gangs_leave_the_freed_room_to_the_base_gang(then, replaced):
+    scene = then(restarted_with_no_room()).with_pods("x-1-c-0=gone").run()
+
+    assert ("x-1-c-0" in scene.uids()) is replaced
+
+
+def test_the_end_of_that_wait_sets_a_timer():
+    assert restarted_with_no_room().after(100).asked_by(termination) == ["wake in 200s"]
+
+
+def test_no_room_is_kept_for_a_later_loss_in_the_base_gang():
+    scene = breached("x-0-b-0=crashed").after(61).run()
+    scene.no_room = "x-0"
+
+    assert "x-1-c-0" in scene.with_pods("x-0-c-0=gone x-1-c-0=gone").run().uids()
