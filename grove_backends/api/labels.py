@@ -32,6 +32,7 @@ TEMPLATE_REPLICAS = "grove.io/template-replicas"
 ACCEPTED_REPLICAS = "grove.io/accepted-replicas"
 MANAGED_KEYS = "grove.io/managed-keys"
 PINNED_TO = "grove.io/pinned-to"
+AVOIDS = "grove.io/avoids"
 MAY_START = "grove.io/may-start"
 NEWER_FIELDS = "grove.io/newer-fields"
 

@@ -50,6 +50,11 @@ def require_node_label(pod_spec: Obj, key: str, value: str | None) -> Obj:
     test: Obj = {"key": key, "operator": "Exists"}
     if value is not None:
         test = {"key": key, "operator": "In", "values": [value]}
+    return require_nodes(pod_spec, test)
+
+
+def require_nodes(pod_spec: Obj, test: Obj) -> Obj:
+    """A copy of `pod_spec` confined to nodes that meet a NodeSelectorRequirement."""
     selector = {"nodeSelectorTerms": [{"matchExpressions": [test]}]}
     merged: Obj = _merge(pod_spec, {"affinity": {"nodeAffinity": {REQUIRED: selector}}})
     return merged

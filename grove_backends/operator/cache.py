@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from grove_backends.api import labels
@@ -14,10 +14,10 @@ from grove_backends.kube.client import Client
 from grove_backends.kube.informer import Informer
 from grove_backends.objects import kinds
 from grove_backends.objects.kinds import Kind
-from grove_backends.objects.meta import labels_of
 from grove_backends.operator import pacing
 from grove_backends.operator.facts import Facts, Watches
 from grove_backends.operator.keys import Key, is_misfiled, own_key, pod_key
+from grove_backends.operator.nodes import Nodes
 from grove_backends.operator.packed import PACKERS, Packed, pack_child, pack_set
 from grove_backends.operator.quotas import Quotas
 from grove_backends.plan.gang.pod import Pod, parse_pod
@@ -63,9 +63,7 @@ class Cache:
             index=lambda pod: [pod_key(pod)],
             on_change=self._pod_changed,
         )
-        self._nodes: Informer[dict[str, str]] = Informer(
-            client, kinds.NODE, metadata_only=True, parse=labels_of
-        )
+        self.nodes = Nodes(client)
         self.quotas = Quotas(client, namespaces, lambda key: notify(key, False))
         always = (*_CHILDREN, kinds.SERVICE, kinds.REVISION, kinds.HPA)
         self._always = {kind: self._informer(kind) for kind in always}
@@ -80,7 +78,7 @@ class Cache:
         }
 
     async def run(self, synced: asyncio.Event) -> None:
-        informers: list[Informer[Any]] = [self._nodes, *self._fixed.values()]
+        informers: list[Informer[Any]] = [self.nodes.informer, *self._fixed.values()]
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.facts.run())
             for informer in (*informers, self.quotas.informer):
@@ -97,7 +95,8 @@ class Cache:
     @property
     def healthy(self) -> bool:
         """Of the kinds that every set needs. A restart would not mend a scheduler's API."""
-        return all(i.healthy for i in (self._nodes, self.facts.crds, *self._fixed.values()))
+        others = (self.facts.crds, *self._fixed.values())
+        return self.nodes.informer.healthy and all(informer.healthy for informer in others)
 
     @property
     def optional_watches_alive(self) -> bool:
@@ -164,9 +163,6 @@ class Cache:
             lack[gang.key] += gang.named_pods
         lack.subtract(pod_key(pod) for pod in self.pods.values() if pod.live)
         return [key for key, pods in lack.items() if key and pods > 0]
-
-    def node_labels(self, node: str) -> Mapping[str, str]:
-        return self._nodes.get("", node) or {}
 
     @contextlib.contextmanager
     def quiet(self, key: Key) -> Iterator[None]:

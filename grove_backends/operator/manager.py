@@ -5,6 +5,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from weakref import WeakValueDictionary
 
 from grove_backends.api.types import Obj
@@ -53,7 +54,8 @@ class Manager:
         self._plugins: dict[Key, Plugins] = {}
         self._queue: WorkQueue[Key] = WorkQueue(lane, workers=workers, pool=self._plugins.get)
         self._cache = Cache(client, registry, tuple(namespaces), self._notify, self._facts_changed)
-        world = World(registry, Cluster(), settings, self._cache.node_labels)
+        nodes = self._cache.nodes
+        world = World(registry, Cluster(), settings, nodes.labels, nodes.domains)
         self._context = context = Context(client, self._cache, self._queue, world)
         self._tracker = SetTracker(context)
         self._controllers: dict[str, Controller] = {
@@ -125,7 +127,7 @@ class Manager:
 
     def _facts_changed(self, cluster: Cluster) -> None:
         before = self._context.world
-        self._context.world = World(before.registry, cluster, before.settings, before.node_labels)
+        self._context.world = replace(before, cluster=cluster)
         if self._reconciling:
             self._enqueue_everything()
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from grove_backends.backends.cluster import Cluster
 from grove_backends.backends.core.registry import Registry
 from grove_backends.backends.core.translation import Translation
+from grove_backends.plan.nodes import Domains
 from grove_backends.plan.settings import Settings
 
 _REMEMBERED_TRANSLATIONS = 2048
@@ -53,4 +54,5 @@ class World:
     cluster: Cluster
     settings: Settings = field(default_factory=Settings)
     node_labels: Callable[[str], Mapping[str, str]] = lambda _: {}
+    domains: Callable[[str], Domains] = lambda _: {}
     translations: Memo = field(default_factory=Memo, init=False)

@@ -67,6 +67,25 @@ def test_scaled_gangs_follow_the_base_gang_on_kai(cluster, watch, fabric):
     assert len(domains(cluster, cluster.wait_for_pods(5))) == 1
 
 
+def test_a_replica_starts_in_the_only_rack_that_can_hold_all_of_it(sandbox, cluster, watch, fabric):
+    cluster.apply(binding(fabric))
+    *others, rack = sorted(
+        domains(cluster, [{"spec": {"nodeName": n}} for n in cluster.names("Node")])
+    )
+    spared = [cluster.names("Node", f"{RACK}={other}")[0] for other in others]
+    try:
+        for node in spared:
+            sandbox.cordon(node)
+        members = clique("w", gpus=8)
+        cluster.apply(pcs(members, groups=[group("g", "w", 2)], **within("rack", name=fabric)))
+        pods = cluster.wait_for_pods(2)
+    finally:
+        for node in spared:
+            sandbox.uncordon(node)
+    assert domains(cluster, pods) == {rack}
+    assert pods[0]["metadata"]["annotations"][labels.AVOIDS] == RACK
+
+
 def test_a_replacement_waits_for_its_rack_rather_than_leave_it(sandbox, cluster, watch, fabric):
     cluster.apply(binding(fabric))
     cluster.apply(pcs(clique("w"), groups=[group("g", "w", 2)], **within("rack", name=fabric)))

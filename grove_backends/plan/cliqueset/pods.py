@@ -5,6 +5,7 @@ from functools import cached_property
 
 from grove_backends.api import labels, names
 from grove_backends.api.types import Obj
+from grove_backends.backends.marks import require_nodes
 from grove_backends.objects import kinds
 from grove_backends.objects.meta import child, child_labels
 from grove_backends.objects.writes import Witness, witness
@@ -12,12 +13,14 @@ from grove_backends.plan.cliqueset import claims
 from grove_backends.plan.cliqueset.children import clique_labels
 from grove_backends.plan.cliqueset.layout import CliqueLayout, Layout
 from grove_backends.plan.cliqueset.observation import Observation
+from grove_backends.plan.cliqueset.small_domains import SmallDomains
 from grove_backends.plan.cliqueset.waiter import WAITER_VOLUME, waiter
 from grove_backends.plan.gang.model import Gang, Role
 from grove_backends.plan.gang.observed import Waiting
 from grove_backends.plan.gang.pod import label_path
 from grove_backends.plan.gang.witnesses import missing_pods, sample_pods
 from grove_backends.plan.gang.workload import PodTemplate
+from grove_backends.plan.policy.replacement import avoids_small_domains_until
 from grove_backends.plan.settings import Settings
 from grove_backends.plan.world import World
 
@@ -32,6 +35,7 @@ class ReplicaWorkload:
     ) -> None:
         self._layout, self._seen, self._held, self._world = layout, seen, held, world
         self.cliques = {clique.name: clique for clique in layout.cliques()}
+        self._small_domains = SmallDomains(layout, world)
 
     def template(self, role: Role) -> PodTemplate:
         name = self.cliques[role.name].template.name
@@ -46,7 +50,11 @@ class ReplicaWorkload:
         clique = self.cliques[role.name]
         waits = self._seen.parents[clique.gang].waits(clique.template.name)
         may_start = not self.awaited(role) if waits else None
-        return common_pod(self._layout, clique, template, self._world.settings, may_start)
+        pod = common_pod(self._layout, clique, template, self._world.settings, may_start)
+        seen, now = self._seen.cliques[role.name], self._seen.replica.now
+        if seen.lacks_domain and now < avoids_small_domains_until(seen.gang, now):
+            return _avoiding(pod, self._small_domains.avoided(clique, seen.pins))
+        return pod
 
     def pod_spec(self, role: Role, common: Obj, index: int) -> Obj:
         spec, clique = common, self.cliques[role.name]
@@ -102,6 +110,16 @@ class ReplicaWorkload:
         members = (member for gang in self._seen.replica.gangs for member in gang.members())
         unready = sample_pods(member.pod for member in members if not member.pod.ready)
         return [*unready, *missing_pods(self._seen.replica.base, self._seen.observed)]
+
+
+def _avoiding(pod: Obj, avoided: Mapping[str, list[str]]) -> Obj:
+    if not avoided:
+        return pod
+    spec = pod["spec"]
+    for key, values in avoided.items():
+        spec = require_nodes(spec, {"key": key, "operator": "NotIn", "values": values})
+    notes = {**pod["metadata"].get("annotations", {}), labels.AVOIDS: ",".join(avoided)}
+    return {**pod, "metadata": {**pod["metadata"], "annotations": notes}, "spec": spec}
 
 
 def common_pod(

@@ -74,6 +74,8 @@ class Pod(NamedTuple):
     trouble: tuple[str, str] | None
     # If it has a random name, as Grove's pods do: the index in its hostname, which cannot change.
     adopted_index: int | None = None
+    # Its node affinity keeps it out of domains that are too small for its peers.
+    avoids_domains: bool = False
 
     @property
     def given_up(self) -> bool:
@@ -145,6 +147,7 @@ def parse_pod(obj: Obj) -> Pod:
         ended_at=_ended_at(meta, created_at) if phase == "Failed" else 0.0,
         trouble=None if ready else _trouble(phase, spec, status, conditions, containers),
         adopted_index=_adopted_index(meta["name"], spec.get("hostname", "")),
+        avoids_domains=labels.AVOIDS in notes,
     )
 
 
