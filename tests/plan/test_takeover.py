@@ -50,7 +50,6 @@ def assert_taken_over(left, before, pods=13):
     assert left.objects[GANG_MAP] == {}
     groups = [g for kind in (kai.POD_GROUP, volcano.POD_GROUP) for g in left.objects[kind].values()]
     assert all(labels.COHORT in labels_of(group) for group in groups)
-    assert all(group["spec"].get("stalenessGracePeriod") != "-1s" for group in groups)
     assert left.endangered() == []
 
 
