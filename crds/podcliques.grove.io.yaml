@@ -96,10 +96,10 @@ spec:
                 minimum: 0
                 type: integer
                 description: 'How many pods must be scheduled together, and Ready for the clique to be
-                  available. Absent: the first non-zero replicas. Cannot be changed.'
+                  available. Absent: the first non-zero replicas, or the last value given.'
               startsAfter:
                 description: Cliques that must be available before this one's containers start. Used with
-                  CliqueStartupTypeExplicit only. Cannot be changed.
+                  CliqueStartupTypeExplicit only.
                 type: array
                 items:
                   type: string
@@ -244,6 +244,20 @@ spec:
                   updatedScheduledReplicas:
                     type: integer
                     description: 'While it runs: pods of the new template that are bound to a node.'
+              surge:
+                type: object
+                description: The extras of rollingUpdate.maxSurge.
+                properties:
+                  extra:
+                    description: How many pods, or replicas of the group, it has added.
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  replicas:
+                    description: The spec.replicas that they were added to.
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
               scheduledOnce:
                 type: object
                 description: Present once the minimum has been bound. It arms gang termination.
@@ -390,10 +404,10 @@ spec:
                 minimum: 0
                 type: integer
                 description: 'How many pods must be scheduled together, and Ready for the clique to be
-                  available. Absent: the first non-zero replicas. Cannot be changed.'
+                  available. Absent: the first non-zero replicas, or the last value given.'
               startsAfter:
                 description: Cliques that must be available before this one's containers start. Used with
-                  CliqueStartupTypeExplicit only. Cannot be changed.
+                  CliqueStartupTypeExplicit only.
                 type: array
                 items:
                   type: string
@@ -538,6 +552,20 @@ spec:
                   updatedScheduledReplicas:
                     type: integer
                     description: 'While it runs: pods of the new template that are bound to a node.'
+              surge:
+                type: object
+                description: The extras of rollingUpdate.maxSurge.
+                properties:
+                  extra:
+                    description: How many pods, or replicas of the group, it has added.
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  replicas:
+                    description: The spec.replicas that they were added to.
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
               scheduledOnce:
                 type: object
                 description: Present once the minimum has been bound. It arms gang termination.

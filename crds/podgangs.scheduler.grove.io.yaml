@@ -97,6 +97,9 @@ spec:
                             type: integer
                             description: The index of a pod that Grove made, whose name does not give
                               it.
+                          extra:
+                            type: boolean
+                            description: Whether it is there only for an update's surge.
                     minReplicas:
                       description: How many of them must be scheduled with the gang.
                       maximum: 2147483647

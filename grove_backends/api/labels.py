@@ -33,6 +33,8 @@ ACCEPTED_REPLICAS = "grove.io/accepted-replicas"
 MANAGED_KEYS = "grove.io/managed-keys"
 PINNED_TO = "grove.io/pinned-to"
 AVOIDS = "grove.io/avoids"
+JOINING = "grove.io/joining"
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 MAY_START = "grove.io/may-start"
 NEWER_FIELDS = "grove.io/newer-fields"
 

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from grove_backends.api.base import Count, Model, Positive, Resource, Time
-from grove_backends.api.status import ChildUpdate, ScalableStatus, ScheduledOnce, Waiting
+from grove_backends.api.status import ChildUpdate, ScalableStatus, ScheduledOnce, Surge, Waiting
 from grove_backends.api.types import Obj
 
 
@@ -29,12 +29,12 @@ class CliqueSpec(Model):
     min_available: Count | None = Field(
         None,
         description="How many pods must be scheduled together, and Ready for the clique to be "
-        "available. Absent: the first non-zero replicas. Cannot be changed.",
+        "available. Absent: the first non-zero replicas, or the last value given.",
     )
     starts_after: list[str] = Field(
         [],
         description="Cliques that must be available before this one's containers start. Used "
-        "with CliqueStartupTypeExplicit only. Cannot be changed.",
+        "with CliqueStartupTypeExplicit only.",
     )
     auto_scaling_config: AutoScaling | None = Field(
         None,
@@ -107,6 +107,7 @@ class CliqueStatus(ScalableStatus):
         None, description="The set's template hash that was last rolled out in full."
     )
     update_progress: CliqueUpdate | None = Field(None, description="The latest update.")
+    surge: Surge | None = Field(None, description="The extras of rollingUpdate.maxSurge.")
     scheduled_once: ScheduledOnce | None = Field(
         None, description="Present once the minimum has been bound. It arms gang termination."
     )

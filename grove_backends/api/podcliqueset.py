@@ -4,11 +4,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from grove_backends.api.base import Count, Model, Positive, Resource
+from grove_backends.api.base import Count, Model, Positive, Resource, Time
 from grove_backends.api.binding import Domain
 from grove_backends.api.podclique import AutoScaling, CliqueSpec
 from grove_backends.api.policy import SchedulingPolicy
-from grove_backends.api.rolling_update import RollingUpdate
+from grove_backends.api.rolling_update import IntOrPercentage, RollingUpdate
 from grove_backends.api.status import Condition, ScalableStatus, UpdatePeriod, Waiting
 from grove_backends.api.types import Obj
 
@@ -89,7 +89,7 @@ class CliqueTemplate(Model):
         {}, description="Put on the PodClique and its pods. A change replaces the pods."
     )
     topology_constraint: TopologyConstraint | None = Field(
-        None, description="Packs the pods of each PodClique. Cannot be changed."
+        None, description="Packs the pods of each PodClique."
     )
     resource_sharing: list[Sharing] = Field(
         [], description="Device claims of the clique or of each pod. Cannot be changed."
@@ -103,20 +103,20 @@ class CliqueTemplate(Model):
 class GroupTemplate(Model):
     name: str = Field(description="Unique in the set, and part of every member pod's name.")
     clique_names: list[str] = Field(
-        description="The member cliques. A clique is in one group at most. Cannot be changed."
+        description="The member cliques. A clique is in one group at most, and stays in it."
     )
     replicas: Count = Field(1, description="How many copies of the members to run. 0 means none.")
     min_available: Positive = Field(
         1,
         description="How many replicas start with the base gang, and must be available. Each "
-        "further replica is a gang of its own. Cannot be changed.",
+        "further replica is a gang of its own.",
     )
     annotations: dict[str, str] = Field({}, description="Put on the PodCliqueScalingGroup.")
     scale_config: AutoScaling | None = Field(
         None, description="Gives the group a HorizontalPodAutoscaler."
     )
     topology_constraint: TopologyConstraint | None = Field(
-        None, description="Packs each replica of the group. Cannot be changed."
+        None, description="Packs each replica of the group."
     )
     resource_sharing: list[Sharing] = Field(
         [], description="Device claims of the group or of each replica. Cannot be changed."
@@ -132,18 +132,17 @@ class HeadlessService(Model):
 
 class Template(Model):
     cliques: list[CliqueTemplate] = Field(
-        description="The roles, at most 100. None can be added, removed or renamed later.",
+        description="The roles, at most 100.",
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]},
     )
     pod_clique_scaling_groups: list[GroupTemplate] = Field(
-        [], description="Cliques that scale together. None can be added, removed or renamed later."
+        [], description="Cliques that scale together."
     )
     clique_startup_type: Literal[
         "CliqueStartupTypeAnyOrder", "CliqueStartupTypeInOrder", "CliqueStartupTypeExplicit"
     ] = Field(
         "CliqueStartupTypeAnyOrder",
-        description="Whether cliques start at once, in the order listed, or as startsAfter says. "
-        "Cannot be changed.",
+        description="Whether cliques start at once, in the order listed, or as startsAfter says.",
     )
     priority_class_name: str | None = Field(
         None, description="The PriorityClass of the gangs and pods. A change replaces the pods."
@@ -162,10 +161,10 @@ class Template(Model):
         "it is restarted, such as 90s or 1h30m.",
     )
     topology_constraint: TopologyConstraint | None = Field(
-        None, description="Packs each replica of the set, scaled gangs included. Cannot be changed."
+        None, description="Packs each replica of the set, scaled gangs included."
     )
     resource_claim_templates: list[ClaimTemplate] = Field(
-        [], description="Device claim templates for resourceSharing. Cannot be changed."
+        [], description="Device claim templates for resourceSharing. An entry cannot be changed."
     )
     resource_sharing: list[Sharing] = Field(
         [], description="Device claims of the set or of each replica. Cannot be changed."
@@ -179,9 +178,24 @@ class UpdateStrategy(Model):
         "cliques and groups side by side, in proportion. OnDelete leaves outdated pods until "
         "someone deletes them.",
     )
-    max_unavailable: Positive = Field(
-        1, description="How many replicas of the set are updated or moved at once."
+    max_unavailable: Count = Field(
+        1,
+        description="How many replicas of the set an update or a switch may have down at once, "
+        "beyond those that an extra replica stands in for. 0 needs maxSurge.",
     )
+    # These have no default in the model, so that a spec without them is stored as it was.
+    max_surge: IntOrPercentage | None = Field(
+        None,
+        description="How many extra replicas of the set an update or a switch may start: a "
+        "number, or a percentage that is rounded up. Absent: 0.",
+    )
+    min_ready_seconds: Count | None = Field(
+        None, description="How long a pod must be Ready before an update counts on it. Absent: 0."
+    )
+    partition: Count | None = Field(
+        None, description="Replicas below this index are neither updated nor moved. Absent: 0."
+    )
+    paused: bool | None = Field(None, description="Whether no replica is updated or moved.")
 
 
 class SetSpec(Model):
@@ -189,6 +203,9 @@ class SetSpec(Model):
     update_strategy: UpdateStrategy = Field(
         default_factory=lambda: UpdateStrategy(),
         description="How a change of the template reaches running pods.",
+    )
+    revision_history_limit: Count | None = Field(
+        None, description="How many earlier templates are kept for rollout undo. Absent: 10."
     )
     template: Template = Field(description="One replica of the workload.")
 
@@ -215,6 +232,15 @@ class SetUpdate(UpdatePeriod):
         [], description="Under Coherent: the scaling groups that this update changes."
     )
     waiting_for: str | None = Field(None, description="What must happen before it goes on.")
+
+
+class ExtraReplica(Model):
+    replica_index: Count = Field(0, description="Its index, at or above spec.replicas.")
+    sizes: dict[str, Count] = Field(
+        {}, description="The replicas of its cliques and groups, where they are not the template's."
+    )
+    added_at: Time | None = Field(None, description="When it was added.")
+    leaving: bool = Field(False, description="Whether it has served its purpose, and is deleted.")
 
 
 class GangSummary(Model):
@@ -259,6 +285,12 @@ class SetStatus(ScalableStatus):
     hpa_pod_selector: str | None = Field(None, description="Selects the pods, for autoscalers.")
     current_generation_hash: str | None = Field(
         None, description="The hash of the accepted template."
+    )
+    previous_generation_hash: str | None = Field(
+        None, description="While some replica lacks that template: the last one that all had."
+    )
+    extra_replicas: list[ExtraReplica] = Field(
+        [], description="The replicas that updateStrategy.maxSurge has added."
     )
     update_progress: SetUpdate | None = Field(None, description="The latest update.")
     scaling_progress: Scaling | None = Field(

@@ -17,6 +17,7 @@ class PodReference(Reference):
     index: Count | None = Field(
         None, description="The index of a pod that Grove made, whose name does not give it."
     )
+    extra: bool | None = Field(None, description="Whether it is there only for an update's surge.")
 
 
 class PackKeys(Model):

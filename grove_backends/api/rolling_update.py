@@ -28,8 +28,13 @@ class RollingUpdate(Model):
     max_unavailable: IntOrPercentage | None = Field(
         None,
         description="How many pods of the clique, or replicas of the group, an update may have "
-        "down at once: a number, or a percentage such as 25% that is rounded down. At least 1, "
-        "and under Coherent at least minAvailable. Absent: that least value.",
+        "down at once: a number, or a percentage such as 25% that is rounded down. Absent: 1, and "
+        "under Coherent minAvailable. It is never less, except that maxSurge allows 0.",
+    )
+    max_surge: IntOrPercentage | None = Field(
+        None,
+        description="How many extra pods of the clique, or replicas of the group, an update may "
+        "start: a number, or a percentage that is rounded up. Absent: 0.",
     )
     progress_deadline: str | None = Field(
         None,
@@ -45,6 +50,13 @@ class RollingUpdate(Model):
     @property
     def deadline_seconds(self) -> float | None:
         return parse_duration(self.progress_deadline) if self.progress_deadline else None
+
+
+def surge_of(most: int | str | None, replicas: int) -> int:
+    """No more extras are of use than there are replicas to stand in for."""
+    if isinstance(most, str):
+        most = -(-replicas * (percentage(most) or 0) // 100)
+    return max(0, min(most or 0, replicas))
 
 
 def percentage(text: str) -> int | None:

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from grove_backends.api.base import Count, Model, Resource
-from grove_backends.api.status import ChildUpdate, ScalableStatus, ScheduledOnce
+from grove_backends.api.status import ChildUpdate, ScalableStatus, ScheduledOnce, Surge
 
 
 class GroupSpec(Model):
@@ -51,6 +51,7 @@ class GroupStatus(ScalableStatus):
         None, description="The set's template hash that was last rolled out in full."
     )
     update_progress: GroupUpdate | None = Field(None, description="The latest update.")
+    surge: Surge | None = Field(None, description="The extras of rollingUpdate.maxSurge.")
     scheduled_once: ScheduledOnce | None = Field(
         None, description="Present once the minimum has been bound. It arms gang termination."
     )

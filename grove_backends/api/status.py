@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from grove_backends.api.base import Model, Time
+from grove_backends.api.base import Count, Model, Time
 
 
 class Condition(Model):
@@ -29,6 +29,11 @@ class Waiting(Model):
 class ScheduledOnce(Model):
     incarnation: str = Field("", description="The run of the gang in which it happened.")
     min_available: int = Field(0, description="The minimum that was reached.")
+
+
+class Surge(Model):
+    extra: Count = Field(0, description="How many pods, or replicas of the group, it has added.")
+    replicas: Count = Field(0, description="The spec.replicas that they were added to.")
 
 
 class Status(Model):

@@ -64,6 +64,14 @@ def accepted(manifest, previous=None):
     return {"metadata": manifest["metadata"], "spec": dump(result.spec)}
 
 
+def strategy(**fields):
+    return workload(spec={"updateStrategy": fields})
+
+
+def only(*cliques):
+    return {**share(), "filter": {"childCliqueNames": list(cliques)}}
+
+
 # fmt: off
 REFUSED = {
     "no-name": (workload(name=""), "metadata.name", "no name"),
@@ -77,13 +85,24 @@ REFUSED = {
     "quoted-replicas": (workload(replicas="2"), "spec.replicas", "without quotes"),
     "boolean-replicas": (workload(replicas=True), "spec.replicas", "an integer"),
     "strategy": (workload(spec={"updateStrategy": {"type": "Recreate"}}), "spec.updateStrategy.type", "OnDelete"),
-    **{f"pace-{bad}": (paced(maxUnavailable=bad), f"{C}.rollingUpdate.maxUnavailable", "percentage") for bad in (0, -1, 2**31, "0%", "101%", "2", "2.5%", "", 1.5, True)},
+    **{f"pace-{bad}": (paced(maxUnavailable=bad), f"{C}.rollingUpdate.maxUnavailable", "percentage") for bad in (-1, 2**31, "101%", "2", "2.5%", "", 1.5, True)},
+    **{f"pace-{zero}": (paced(maxUnavailable=zero), f"{C}.rollingUpdate.maxUnavailable", "maxSurge") for zero in (0, "0%")},
     "pace-deadline": (paced(progressDeadline="0s"), f"{C}.rollingUpdate.progressDeadline", "0s"),
     "pace-on-delete": (paced("OnDelete", maxUnavailable=1), f"{C}.rollingUpdate", "remove it"),
     "pace-below-a-coherent-step": (paced("Coherent", maxUnavailable=1), f"{C}.rollingUpdate.maxUnavailable", "raise it to 2"),
     "pace-of-a-member": (workload(clique(outer={"rollingUpdate": {}}), groups=[group()]), f"{C}.rollingUpdate", '"pool"'),
-    "pace-of-a-group": (workload(groups=[group(rollingUpdate={"maxUnavailable": 0})]), f"{G}.rollingUpdate.maxUnavailable", "from 1"),
-    "budget": (workload(spec={"updateStrategy": {"maxUnavailable": 0}}), "spec.updateStrategy.maxUnavailable", "1 or more"),
+    "pace-of-a-group": (workload(groups=[group(rollingUpdate={"maxUnavailable": 0})]), f"{G}.rollingUpdate.maxUnavailable", "maxSurge"),
+    "budget": (workload(spec={"updateStrategy": {"maxUnavailable": 0}}), "spec.updateStrategy.maxUnavailable", "maxSurge"),
+    "surge-as-text": (paced(maxSurge="2"), f"{C}.rollingUpdate.maxSurge", "without quotes"),
+    "surge-negative": (strategy(maxSurge=-1), "spec.updateStrategy.maxSurge", "not allowed"),
+    "surge-of-nothing": (strategy(maxSurge="0%", maxUnavailable=0), "spec.updateStrategy.maxUnavailable", "maxSurge"),
+    "surge-under-on-delete": (strategy(type="OnDelete", maxSurge=1), "spec.updateStrategy.maxSurge", "OnDelete"),
+    "surge-in-a-coherent-step": (paced("Coherent", maxSurge=1), f"{C}.rollingUpdate.maxSurge", "updateStrategy.maxSurge"),
+    "surge-of-a-job": (workload(clique(podSpec=pod(restartPolicy="Never")), spec={"updateStrategy": {"maxSurge": 1}}), "spec.updateStrategy.maxSurge", "twice"),
+    "surge-of-a-member-that-finishes": (workload(clique(podSpec=pod(restartPolicy="OnFailure")), groups=[group(rollingUpdate={"maxSurge": 1})]), f"{G}.rollingUpdate.maxSurge", "twice"),
+    "surge-lengthens-a-name": (workload(replicas=10, spec={"updateStrategy": {"maxSurge": 1}}, **sharing(share("c" * 56, "PerReplica"))), f"{T}.resourceSharing[0].name", "demo-10-"),
+    "surge-passes-a-limit": (workload(clique(replicas=10_000), replicas=10, spec={"updateStrategy": {"maxSurge": 1}}), f"{C}.spec.replicas", "limit of 100,000"),
+    "partition-negative": (strategy(partition=-1), "spec.updateStrategy.partition", "0 or more"),
     "typo": (workload(clique(minAvailble=1)), f"{C}.spec.minAvailble", '"minAvailable"'),
     "snake-case": (workload(clique(min_available=1)), f"{C}.spec.min_available", '"minAvailable"'),
     "typo-of-required": (workload({"name": "a", "spec": {"podspec": pod()}}), f"{C}.spec.podspec", '"podSpec"'),
@@ -168,6 +187,8 @@ REFUSED = {
 }
 
 ADMITTED = {
+    "surge": (paced(maxSurge="25%", maxUnavailable=0),),
+    "surge-of-the-set": (strategy(type="Coherent", maxSurge=1, maxUnavailable=0, minReadySeconds=30, partition=9, paused=True),),
     "pace-above-replicas": (paced(maxUnavailable=9, progressDeadline="30m0s"),),
     "pace-as-a-percentage": (paced("Coherent", maxUnavailable="1%"),),
     "zero-clique": (workload(clique(replicas=0, minAvailable=3)),),
@@ -188,24 +209,30 @@ ADMITTED = {
 }
 
 FORBIDDEN_EDITS = {
-    "add-clique": (workload(), workload(clique(), clique("b")), f"{T}.cliques"),
-    "reorder": (workload(clique("a"), clique("b"), cliqueStartupType=IN_ORDER), workload(clique("b"), clique("a"), cliqueStartupType=IN_ORDER), f"{T}.cliques"),
-    "startup-type": (workload(), workload(cliqueStartupType=IN_ORDER), f"{T}.cliqueStartupType"),
-    "claim-templates": (workload(), workload(resourceClaimTemplates=[claim_template()]), f"{T}.resourceClaimTemplates"),
     "sharing": (workload(), workload(clique(outer=sharing(share()))), f"{C}.resourceSharing"),
-    "role": (workload(), workload(clique(roleName="x")), f"{C}.spec.roleName"),
-    "minimum": (workload(clique(replicas=2)), workload(clique(replicas=2, minAvailable=1)), f"{C}.spec.minAvailable"),
-    "parents": (workload(clique("a"), clique("b")), workload(clique("a", startsAfter=["b"]), clique("b")), f"{C}.spec.startsAfter"),
-    "remove-group": (workload(groups=[group()]), workload(), f"{T}.podCliqueScalingGroups"),
+    "leave-group": (workload(groups=[group()]), workload(), f"{C}.name"),
+    "join-group": (workload(), workload(groups=[group()]), f"{C}.name"),
+    "claim-template": (workload(resourceClaimTemplates=[claim_template()]), workload(resourceClaimTemplates=[{**claim_template(), "templateSpec": {"spec": {}}}]), f"{T}.resourceClaimTemplates[0]"),
+    "filter": (workload(clique("a"), clique("b"), **sharing(only("a"))), workload(clique("a"), clique("b"), **sharing(only("a", "b"))), f"{T}.resourceSharing"),
     "members": (workload(clique("a"), clique("b"), groups=[group("g", "ab")]), workload(clique("a"), clique("b"), groups=[group("g", "ba")]), f"{G}.cliqueNames"),
-    "group-minimum": (workload(groups=[group()]), workload(groups=[group(replicas=2, minAvailable=2)]), f"{G}.minAvailable"),
-    "remove-constraint": (workload(topologyConstraint=pack("rack")), workload(), f"{T}.topologyConstraint.pack.required"),
     "binding": (workload(topologyConstraint=pack("rack", topologyName="a")), workload(topologyConstraint=pack("rack", topologyName="b")), f"{T}.topologyConstraint.topologyName"),
     "nvlink": (workload(), workload(metadata={"annotations": {NVLINK: "a"}}), f'metadata.annotations["{NVLINK}"]'),
     "node-name": (workload(), with_pod(pod(nodeName="n")), f"{POD}.nodeName"),
 }
 
 ALLOWED_EDITS = {
+    "remove-group": (workload(clique("a"), clique("b"), groups=[group("g", "b")]), workload(clique("a"))),
+    "add-member": (workload(clique("b"), groups=[group("g", "b")]), workload(clique("a"), clique("b"), groups=[group("g", "ab")])),
+    "filter-gains-a-new-role": (workload(clique("a"), **sharing(only("a"))), workload(clique("a"), clique("b"), **sharing(only("a", "b")))),
+    "add-clique": (workload(), workload(clique(), clique("b"))),
+    "reorder": (workload(clique("a"), clique("b"), cliqueStartupType=IN_ORDER), workload(clique("b"), clique("a"), cliqueStartupType=IN_ORDER)),
+    "startup-type": (workload(), workload(cliqueStartupType=IN_ORDER)),
+    "claim-templates": (workload(), workload(resourceClaimTemplates=[claim_template()])),
+    "role": (workload(), workload(clique(roleName="x"))),
+    "minimum": (workload(clique(replicas=2)), workload(clique(replicas=2, minAvailable=1))),
+    "parents": (workload(clique("a"), clique("b")), workload(clique("a", startsAfter=["b"]), clique("b"))),
+    "group-minimum": (workload(groups=[group()]), workload(groups=[group(replicas=2, minAvailable=2)])),
+    "remove-constraint": (workload(topologyConstraint=pack("rack")), workload()),
     "scheduler": (with_pod(pod(schedulerName="volcano")), with_pod(pod(schedulerName="kai-scheduler"))),
     "policy": (workload(), workload(schedulingPolicy={"queue": "b"}, terminationDelay="1m")),
     "reorder-any-order": (workload(clique("a"), clique("b")), workload(clique("b"), clique("a"))),
@@ -248,6 +275,14 @@ def test_a_coherent_update_that_would_take_a_whole_clique_unasked_is_a_warning()
         return [warning.field for warning in review(manifest).warnings]
 
     assert (warnings(), warnings(minAvailable=4)) == ([f"{C}.spec.minAvailable"], [])
+
+
+def test_a_surge_that_would_not_keep_the_only_replica_up_is_a_warning():
+    def warnings(**fields):
+        return [warning.field for warning in review(strategy(maxSurge=1, **fields)).warnings]
+
+    assert warnings() == ["spec.updateStrategy.maxUnavailable"]
+    assert warnings(maxUnavailable=0) == warnings(maxUnavailable=1) == []
 
 
 def test_problems_are_reported_together():

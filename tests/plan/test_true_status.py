@@ -200,7 +200,7 @@ def new_image(name):
 
 
 def invalid(model):
-    model.put(kinds.SET, with_clique(model.owner, "a", spec={"minAvailable": 2}))
+    model.put(kinds.SET, with_clique(model.owner, "a", spec={"minAvailable": 99}))
 
 
 def without_room(*names):

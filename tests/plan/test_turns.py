@@ -49,12 +49,14 @@ def test_next_turns(states, budget, turns, expected):
     dirty = {index for index, state in enumerate(states.split()) if state.endswith("!")}
     summaries = {
         index: SimpleNamespace(
-            **dict(zip(fields, STATES[state], strict=True)), waiting=REASONS.get(state)
+            **dict(zip(fields, STATES[state], strict=True)),
+            waiting=REASONS.get(state),
+            steady=STATES[state][0],
         )
         for index, state in enumerate(states.replace("!", "").split())
         if state != "?"
     }
     spec = SimpleNamespace(update_strategy=SimpleNamespace(max_unavailable=budget))
-    accepted = SimpleNamespace(replicas=len(states.split()), rolling=True, spec=spec)
+    accepted = SimpleNamespace(replicas=len(states.split()), rolling=True, max_surge=0, spec=spec)
 
     assert next_turns(accepted, turns, summaries, dirty) == expected

@@ -14,6 +14,7 @@ from grove_backends.objects.clock import stamp
 from grove_backends.objects.memory import MemoryStore
 from grove_backends.objects.meta import labels_of, number
 from grove_backends.plan.cliqueset.acceptance import References
+from grove_backends.plan.cliqueset.extras import stored_extras
 from grove_backends.plan.cliqueset.replica import plan_replica
 from grove_backends.plan.cliqueset.set import SetMemory, plan_set
 from grove_backends.plan.gang.observed import Observed
@@ -254,7 +255,15 @@ class Model(MemoryStore):
         running, turn = self.memory.running, self.memory.has_turn(owner, index)
         others = self.memory.room.neighbours(index, self.memory.summaries, self.now, has_turn=turn)
         return plan_replica(
-            running, owner, index, observed, self.world, self.now, has_turn=turn, neighbours=others
+            running,
+            owner,
+            index,
+            observed,
+            self.world,
+            self.now,
+            has_turn=turn,
+            neighbours=others,
+            cover=self.memory.cover(owner, index),
         )
 
     def keys(self):
@@ -262,6 +271,7 @@ class Model(MemoryStore):
             labels_of(o).get(labels.REPLICA_INDEX) for f in self.cache.values() for o in f.values()
         )
         indices = {int(index) for index in found if index}
+        indices.update(stored_extras(self.owner, self.owner["spec"]["replicas"]))
         return [None, *sorted(indices | set(range(self.owner["spec"]["replicas"])))]
 
     def carry_out(self, writes):

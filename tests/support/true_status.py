@@ -75,13 +75,16 @@ class TrueStatus:
                 yield "it is Ready in the middle of an update"
             if status.get("switch", {}).get("state", "Done") != "Done":
                 yield "it is Ready in the middle of a switch"
-            if status["updatedReplicas"] < replicas:
+            partition = owner["spec"].get("updateStrategy", {}).get("partition", 0)
+            if status["updatedReplicas"] < replicas - partition:
                 yield f"it is Ready with {status['updatedReplicas']} of {replicas} updated"
         # Figures that stand from before may rest on pods that were never shown here.
         if self._up is not None and available > before.get("status", {}).get(
             "availableReplicas", 0
         ):
-            up = self._up[owner["metadata"]["name"]] & set(map(str, range(replicas)))
+            up = self._up[owner["metadata"]["name"]] & {
+                *map(str, (*range(replicas), *_extras(owner)))
+            }
             if available > len(up):
                 yield f"{available} replicas are available, and {len(up)} ever had a ready pod"
         # A refused write is reported, and not waited for.
@@ -92,7 +95,7 @@ class TrueStatus:
 def _children_faults(owner, state):
     """At the moment when the set's status takes up a new spec."""
     name, latest = owner["metadata"]["name"], owner["status"]["currentGenerationHash"]
-    owners = {owner["metadata"]["uid"]}
+    owners, extras = {owner["metadata"]["uid"]}, _extras(owner)
     for kind in (GROUP, CLIQUE):
         for child in state[kind].values():
             meta, status = child["metadata"], child.get("status")
@@ -100,15 +103,21 @@ def _children_faults(owner, state):
             if not parents & owners or "deletionTimestamp" in meta:
                 continue
             index = meta["name"].removeprefix(f"{name}-").partition("-")[0]
-            if int(index) >= owner["spec"].get("replicas", 0):
+            if int(index) >= owner["spec"].get("replicas", 0) and int(index) not in extras:
                 yield f"{kind}/{meta['name']} belongs to a replica that it no longer has"
                 continue
             owners.add(meta["uid"])
             if status and latest not in _set_hashes(status):
                 yield f"the status of {kind}/{meta['name']} is of an earlier template"
             followed = meta.get("annotations", {}).get(labels.TEMPLATE_REPLICAS)
-            if followed not in (None, *_template_sizes(owner, meta["name"])):
+            # A role that was removed has no size in the template, and runs on for a while.
+            sizes = _template_sizes(owner, meta["name"])
+            if sizes and followed not in (None, *sizes):
                 yield f"{kind}/{meta['name']} follows an earlier template's {followed} replicas"
+
+
+def _extras(owner):
+    return [extra["replicaIndex"] for extra in owner["status"].get("extraReplicas", ())]
 
 
 def _set_hashes(status):

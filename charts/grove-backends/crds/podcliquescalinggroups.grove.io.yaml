@@ -206,6 +206,22 @@ spec:
                         type: array
                         items:
                           type: integer
+              surge:
+                type: object
+                description: The extras of rollingUpdate.maxSurge.
+                properties:
+                  extra:
+                    default: 0
+                    description: How many pods, or replicas of the group, it has added.
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  replicas:
+                    default: 0
+                    description: The spec.replicas that they were added to.
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
               scheduledOnce:
                 type: object
                 description: Present once the minimum has been bound. It arms gang termination.
@@ -407,6 +423,22 @@ spec:
                         type: array
                         items:
                           type: integer
+              surge:
+                type: object
+                description: The extras of rollingUpdate.maxSurge.
+                properties:
+                  extra:
+                    default: 0
+                    description: How many pods, or replicas of the group, it has added.
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  replicas:
+                    default: 0
+                    description: The spec.replicas that they were added to.
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
               scheduledOnce:
                 type: object
                 description: Present once the minimum has been bound. It arms gang termination.

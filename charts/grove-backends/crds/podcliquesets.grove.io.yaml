@@ -114,11 +114,35 @@ spec:
                     type: string
                   maxUnavailable:
                     default: 1
-                    description: How many replicas of the set are updated or moved at once.
+                    description: How many replicas of the set an update or a switch may have down at once,
+                      beyond those that an extra replica stands in for. 0 needs maxSurge.
                     maximum: 2147483647
-                    minimum: 1
+                    minimum: 0
                     type: integer
+                  maxSurge:
+                    x-kubernetes-int-or-string: true
+                    description: 'How many extra replicas of the set an update or a switch may start:
+                      a number, or a percentage that is rounded up. Absent: 0.'
+                  minReadySeconds:
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                    description: 'How long a pod must be Ready before an update counts on it. Absent:
+                      0.'
+                  partition:
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                    description: 'Replicas below this index are neither updated nor moved. Absent: 0.'
+                  paused:
+                    type: boolean
+                    description: Whether no replica is updated or moved.
                 x-kubernetes-preserve-unknown-fields: true
+              revisionHistoryLimit:
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+                description: 'How many earlier templates are kept for rollout undo. Absent: 10.'
               template:
                 required:
                 - cliques
@@ -126,7 +150,7 @@ spec:
                 description: One replica of the workload.
                 properties:
                   cliques:
-                    description: The roles, at most 100. None can be added, removed or renamed later.
+                    description: The roles, at most 100.
                     type: array
                     x-kubernetes-list-map-keys:
                     - name
@@ -152,7 +176,7 @@ spec:
                           type: object
                         topologyConstraint:
                           type: object
-                          description: Packs the pods of each PodClique. Cannot be changed.
+                          description: Packs the pods of each PodClique.
                           properties:
                             topologyName:
                               type: string
@@ -228,8 +252,13 @@ spec:
                               x-kubernetes-int-or-string: true
                               description: 'How many pods of the clique, or replicas of the group, an
                                 update may have down at once: a number, or a percentage such as 25% that
-                                is rounded down. At least 1, and under Coherent at least minAvailable.
-                                Absent: that least value.'
+                                is rounded down. Absent: 1, and under Coherent minAvailable. It is never
+                                less, except that maxSurge allows 0.'
+                            maxSurge:
+                              x-kubernetes-int-or-string: true
+                              description: 'How many extra pods of the clique, or replicas of the group,
+                                an update may start: a number, or a percentage that is rounded up. Absent:
+                                0.'
                             progressDeadline:
                               type: string
                               description: How long its update may make no progress, such as 30m, before
@@ -261,11 +290,11 @@ spec:
                               minimum: 0
                               type: integer
                               description: 'How many pods must be scheduled together, and Ready for the
-                                clique to be available. Absent: the first non-zero replicas. Cannot be
-                                changed.'
+                                clique to be available. Absent: the first non-zero replicas, or the last
+                                value given.'
                             startsAfter:
                               description: Cliques that must be available before this one's containers
-                                start. Used with CliqueStartupTypeExplicit only. Cannot be changed.
+                                start. Used with CliqueStartupTypeExplicit only.
                               type: array
                               items:
                                 type: string
@@ -297,7 +326,7 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-preserve-unknown-fields: true
                   podCliqueScalingGroups:
-                    description: Cliques that scale together. None can be added, removed or renamed later.
+                    description: Cliques that scale together.
                     type: array
                     items:
                       required:
@@ -309,8 +338,8 @@ spec:
                           description: Unique in the set, and part of every member pod's name.
                           type: string
                         cliqueNames:
-                          description: The member cliques. A clique is in one group at most. Cannot be
-                            changed.
+                          description: The member cliques. A clique is in one group at most, and stays
+                            in it.
                           type: array
                           items:
                             type: string
@@ -323,7 +352,7 @@ spec:
                         minAvailable:
                           default: 1
                           description: How many replicas start with the base gang, and must be available.
-                            Each further replica is a gang of its own. Cannot be changed.
+                            Each further replica is a gang of its own.
                           maximum: 2147483647
                           minimum: 1
                           type: integer
@@ -358,7 +387,7 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                         topologyConstraint:
                           type: object
-                          description: Packs each replica of the group. Cannot be changed.
+                          description: Packs each replica of the group.
                           properties:
                             topologyName:
                               type: string
@@ -434,8 +463,13 @@ spec:
                               x-kubernetes-int-or-string: true
                               description: 'How many pods of the clique, or replicas of the group, an
                                 update may have down at once: a number, or a percentage such as 25% that
-                                is rounded down. At least 1, and under Coherent at least minAvailable.
-                                Absent: that least value.'
+                                is rounded down. Absent: 1, and under Coherent minAvailable. It is never
+                                less, except that maxSurge allows 0.'
+                            maxSurge:
+                              x-kubernetes-int-or-string: true
+                              description: 'How many extra pods of the clique, or replicas of the group,
+                                an update may start: a number, or a percentage that is rounded up. Absent:
+                                0.'
                             progressDeadline:
                               type: string
                               description: How long its update may make no progress, such as 30m, before
@@ -445,7 +479,7 @@ spec:
                   cliqueStartupType:
                     default: CliqueStartupTypeAnyOrder
                     description: Whether cliques start at once, in the order listed, or as startsAfter
-                      says. Cannot be changed.
+                      says.
                     enum:
                     - CliqueStartupTypeAnyOrder
                     - CliqueStartupTypeInOrder
@@ -503,7 +537,7 @@ spec:
                     type: string
                   topologyConstraint:
                     type: object
-                    description: Packs each replica of the set, scaled gangs included. Cannot be changed.
+                    description: Packs each replica of the set, scaled gangs included.
                     properties:
                       topologyName:
                         type: string
@@ -531,7 +565,7 @@ spec:
                         description: An older spelling of pack.required.
                     x-kubernetes-preserve-unknown-fields: true
                   resourceClaimTemplates:
-                    description: Device claim templates for resourceSharing. Cannot be changed.
+                    description: Device claim templates for resourceSharing. An entry cannot be changed.
                     type: array
                     items:
                       required:
@@ -654,6 +688,36 @@ spec:
               currentGenerationHash:
                 type: string
                 description: The hash of the accepted template.
+              previousGenerationHash:
+                type: string
+                description: 'While some replica lacks that template: the last one that all had.'
+              extraReplicas:
+                description: The replicas that updateStrategy.maxSurge has added.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    replicaIndex:
+                      default: 0
+                      description: Its index, at or above spec.replicas.
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    sizes:
+                      additionalProperties:
+                        maximum: 2147483647
+                        minimum: 0
+                        type: integer
+                      description: The replicas of its cliques and groups, where they are not the template's.
+                      type: object
+                    addedAt:
+                      format: date-time
+                      type: string
+                      description: When it was added.
+                    leaving:
+                      default: false
+                      description: Whether it has served its purpose, and is deleted.
+                      type: boolean
               updateProgress:
                 type: object
                 description: The latest update.
@@ -907,11 +971,35 @@ spec:
                     type: string
                   maxUnavailable:
                     default: 1
-                    description: How many replicas of the set are updated or moved at once.
+                    description: How many replicas of the set an update or a switch may have down at once,
+                      beyond those that an extra replica stands in for. 0 needs maxSurge.
                     maximum: 2147483647
-                    minimum: 1
+                    minimum: 0
                     type: integer
+                  maxSurge:
+                    x-kubernetes-int-or-string: true
+                    description: 'How many extra replicas of the set an update or a switch may start:
+                      a number, or a percentage that is rounded up. Absent: 0.'
+                  minReadySeconds:
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                    description: 'How long a pod must be Ready before an update counts on it. Absent:
+                      0.'
+                  partition:
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                    description: 'Replicas below this index are neither updated nor moved. Absent: 0.'
+                  paused:
+                    type: boolean
+                    description: Whether no replica is updated or moved.
                 x-kubernetes-preserve-unknown-fields: true
+              revisionHistoryLimit:
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+                description: 'How many earlier templates are kept for rollout undo. Absent: 10.'
               template:
                 required:
                 - cliques
@@ -919,7 +1007,7 @@ spec:
                 description: One replica of the workload.
                 properties:
                   cliques:
-                    description: The roles, at most 100. None can be added, removed or renamed later.
+                    description: The roles, at most 100.
                     type: array
                     x-kubernetes-list-map-keys:
                     - name
@@ -945,7 +1033,7 @@ spec:
                           type: object
                         topologyConstraint:
                           type: object
-                          description: Packs the pods of each PodClique. Cannot be changed.
+                          description: Packs the pods of each PodClique.
                           properties:
                             topologyName:
                               type: string
@@ -1021,8 +1109,13 @@ spec:
                               x-kubernetes-int-or-string: true
                               description: 'How many pods of the clique, or replicas of the group, an
                                 update may have down at once: a number, or a percentage such as 25% that
-                                is rounded down. At least 1, and under Coherent at least minAvailable.
-                                Absent: that least value.'
+                                is rounded down. Absent: 1, and under Coherent minAvailable. It is never
+                                less, except that maxSurge allows 0.'
+                            maxSurge:
+                              x-kubernetes-int-or-string: true
+                              description: 'How many extra pods of the clique, or replicas of the group,
+                                an update may start: a number, or a percentage that is rounded up. Absent:
+                                0.'
                             progressDeadline:
                               type: string
                               description: How long its update may make no progress, such as 30m, before
@@ -1054,11 +1147,11 @@ spec:
                               minimum: 0
                               type: integer
                               description: 'How many pods must be scheduled together, and Ready for the
-                                clique to be available. Absent: the first non-zero replicas. Cannot be
-                                changed.'
+                                clique to be available. Absent: the first non-zero replicas, or the last
+                                value given.'
                             startsAfter:
                               description: Cliques that must be available before this one's containers
-                                start. Used with CliqueStartupTypeExplicit only. Cannot be changed.
+                                start. Used with CliqueStartupTypeExplicit only.
                               type: array
                               items:
                                 type: string
@@ -1090,7 +1183,7 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-preserve-unknown-fields: true
                   podCliqueScalingGroups:
-                    description: Cliques that scale together. None can be added, removed or renamed later.
+                    description: Cliques that scale together.
                     type: array
                     items:
                       required:
@@ -1102,8 +1195,8 @@ spec:
                           description: Unique in the set, and part of every member pod's name.
                           type: string
                         cliqueNames:
-                          description: The member cliques. A clique is in one group at most. Cannot be
-                            changed.
+                          description: The member cliques. A clique is in one group at most, and stays
+                            in it.
                           type: array
                           items:
                             type: string
@@ -1116,7 +1209,7 @@ spec:
                         minAvailable:
                           default: 1
                           description: How many replicas start with the base gang, and must be available.
-                            Each further replica is a gang of its own. Cannot be changed.
+                            Each further replica is a gang of its own.
                           maximum: 2147483647
                           minimum: 1
                           type: integer
@@ -1151,7 +1244,7 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                         topologyConstraint:
                           type: object
-                          description: Packs each replica of the group. Cannot be changed.
+                          description: Packs each replica of the group.
                           properties:
                             topologyName:
                               type: string
@@ -1227,8 +1320,13 @@ spec:
                               x-kubernetes-int-or-string: true
                               description: 'How many pods of the clique, or replicas of the group, an
                                 update may have down at once: a number, or a percentage such as 25% that
-                                is rounded down. At least 1, and under Coherent at least minAvailable.
-                                Absent: that least value.'
+                                is rounded down. Absent: 1, and under Coherent minAvailable. It is never
+                                less, except that maxSurge allows 0.'
+                            maxSurge:
+                              x-kubernetes-int-or-string: true
+                              description: 'How many extra pods of the clique, or replicas of the group,
+                                an update may start: a number, or a percentage that is rounded up. Absent:
+                                0.'
                             progressDeadline:
                               type: string
                               description: How long its update may make no progress, such as 30m, before
@@ -1238,7 +1336,7 @@ spec:
                   cliqueStartupType:
                     default: CliqueStartupTypeAnyOrder
                     description: Whether cliques start at once, in the order listed, or as startsAfter
-                      says. Cannot be changed.
+                      says.
                     enum:
                     - CliqueStartupTypeAnyOrder
                     - CliqueStartupTypeInOrder
@@ -1296,7 +1394,7 @@ spec:
                     type: string
                   topologyConstraint:
                     type: object
-                    description: Packs each replica of the set, scaled gangs included. Cannot be changed.
+                    description: Packs each replica of the set, scaled gangs included.
                     properties:
                       topologyName:
                         type: string
@@ -1324,7 +1422,7 @@ spec:
                         description: An older spelling of pack.required.
                     x-kubernetes-preserve-unknown-fields: true
                   resourceClaimTemplates:
-                    description: Device claim templates for resourceSharing. Cannot be changed.
+                    description: Device claim templates for resourceSharing. An entry cannot be changed.
                     type: array
                     items:
                       required:
@@ -1447,6 +1545,36 @@ spec:
               currentGenerationHash:
                 type: string
                 description: The hash of the accepted template.
+              previousGenerationHash:
+                type: string
+                description: 'While some replica lacks that template: the last one that all had.'
+              extraReplicas:
+                description: The replicas that updateStrategy.maxSurge has added.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    replicaIndex:
+                      default: 0
+                      description: Its index, at or above spec.replicas.
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    sizes:
+                      additionalProperties:
+                        maximum: 2147483647
+                        minimum: 0
+                        type: integer
+                      description: The replicas of its cliques and groups, where they are not the template's.
+                      type: object
+                    addedAt:
+                      format: date-time
+                      type: string
+                      description: When it was added.
+                    leaving:
+                      default: false
+                      description: Whether it has served its purpose, and is deleted.
+                      type: boolean
               updateProgress:
                 type: object
                 description: The latest update.

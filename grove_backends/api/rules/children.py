@@ -9,7 +9,7 @@ from itertools import combinations_with_replacement
 from grove_backends.api.podcliqueset import SetSpec, Sharing
 from grove_backends.api.problems import Problem, show
 from grove_backends.api.rules import claims, paths, syntax
-from grove_backends.api.rules.scaling import largest
+from grove_backends.api.rules.scaling import largest, with_extras
 
 # Grove's budget for the written parts of a pod's name. The rest of 63 is for indices and dashes.
 _NAME_BUDGET = 45
@@ -48,7 +48,7 @@ def check_lengths(name: str, spec: SetSpec) -> Iterator[Problem]:
 def check(name: str, spec: SetSpec, set_annotations: Mapping[str, str]) -> Iterator[Problem]:
     """For a set whose written names are valid."""
     children = list(_children(name, spec))
-    replica = (name, _highest(spec.replicas))
+    replica = (name, _highest(with_extras(spec.replicas, spec.update_strategy)))
     domains = [
         _Child("ComputeDomain", (*replica, group), field)
         for field, group in claims.nvlink_groups(spec, set_annotations).values()
@@ -69,13 +69,13 @@ def _highest(replicas: int) -> int:
 
 
 def _children(name: str, spec: SetSpec) -> Iterator[_Child]:
-    whole = tuple(name.split("-"))
-    replica: _Parts = (*whole, _highest(spec.replicas))
-    yield from _claims(paths.TEMPLATE, spec.template.resource_sharing, whole, spec.replicas)
+    whole, replicas = tuple(name.split("-")), with_extras(spec.replicas, spec.update_strategy)
+    replica: _Parts = (*whole, _highest(replicas))
+    yield from _claims(paths.TEMPLATE, spec.template.resource_sharing, whole, replicas)
     parents: dict[str, _Parts] = {}
     for path, group in paths.groups(spec):
         own: _Parts = (*replica, *group.name.split("-"))
-        size = largest(group.replicas, group.scale_config)
+        size = with_extras(largest(group.replicas, group.scale_config), group.rolling_update)
         parents |= dict.fromkeys(group.clique_names, (*own, _highest(size)))
         yield from _claims(path, group.resource_sharing, own, size)
         if group.scale_config:
@@ -87,9 +87,8 @@ def _children(name: str, spec: SetSpec) -> Iterator[_Child]:
         own = (*parents.get(clique.name, replica), *clique.name.split("-"))
         scaling = clique.spec.auto_scaling_config
         yield _Child("gang member", own, f"{path}.name")
-        yield from _claims(
-            path, clique.resource_sharing, own, largest(clique.spec.replicas, scaling)
-        )
+        size = with_extras(largest(clique.spec.replicas, scaling), clique.rolling_update)
+        yield from _claims(path, clique.resource_sharing, own, size)
         if scaling:
             yield _Child("autoscaler", own, f"{path}.name")
 

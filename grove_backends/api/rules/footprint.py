@@ -10,7 +10,7 @@ from grove_backends.api.base import dump
 from grove_backends.api.podcliqueset import CliqueTemplate, SetSpec
 from grove_backends.api.problems import Problem
 from grove_backends.api.rules import paths
-from grove_backends.api.rules.scaling import largest
+from grove_backends.api.rules.scaling import largest, with_extras
 from grove_backends.api.types import Obj
 
 STANDALONE = ""
@@ -19,7 +19,7 @@ STANDALONE = ""
 class Part(NamedTuple):
     """One replica of a scaling group, or the standalone cliques of one replica of the set."""
 
-    # In a replica of the set: as written, and as far as its autoscaler may go.
+    # In a replica of the set: as written, and as far as its autoscaler and extras may go.
     copies: int
     most: int
     cliques: int
@@ -47,6 +47,7 @@ class Footprint:
     def __init__(self, spec: SetSpec, metadata: Obj, claims: Mapping[str, Obj]) -> None:
         """`metadata` is what its PodGangs inherit, and `claims` its claim templates."""
         template, groups = spec.template, paths.group_of(spec)
+        self._strategy = spec.update_strategy
         claim_bytes = {name.rpartition("/")[2]: _bytes(found) for name, found in claims.items()}
         gang = _bytes(metadata["labels"], metadata["annotations"], dump(template.scheduling_policy))
 
@@ -65,13 +66,15 @@ class Footprint:
             members = [clique for clique in template.cliques if groups.get(clique.name) is group]
             most = largest(group.replicas, group.scale_config)
             field = "replicas" if most == group.replicas else "scaleConfig.maxReplicas"
+            most = with_extras(most, group.rolling_update)
             found = part(group, members, group.replicas, most, f"{path}.{field}")
             self.parts[group.name] = found._replace(bytes=found.bytes + _bytes(group.annotations))
 
     def total(self, replicas: int, scaled: Mapping[str, int] = {}) -> Total:
         """`scaled` has each group's replicas in the whole set. A set at zero is measured at one."""
+        replicas = with_extras(max(replicas, 1), self._strategy)
         counted = [
-            (max(max(replicas, 1) * part.most, scaled.get(name, 0)), part)
+            (max(replicas * part.most, scaled.get(name, 0)), part)
             for name, part in self.parts.items()
         ]
         return Total(

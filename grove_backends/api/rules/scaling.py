@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterator
 
 from grove_backends.api.builtin_types import check_type
-from grove_backends.api.podcliqueset import AutoScaling, SetSpec
+from grove_backends.api.podcliqueset import AutoScaling, SetSpec, UpdateStrategy
 from grove_backends.api.problems import Problem, show
+from grove_backends.api.rolling_update import RollingUpdate, surge_of
 from grove_backends.api.rules import paths
 
 
@@ -92,3 +93,7 @@ def _check_autoscaler(
 def largest(replicas: int, config: AutoScaling | None) -> int:
     """The most replicas that the manifest itself can lead to."""
     return max(replicas, config.max_replicas if config else 0)
+
+
+def with_extras(replicas: int, pace: RollingUpdate | UpdateStrategy | None) -> int:
+    return replicas + surge_of(pace.max_surge if pace else None, replicas)

@@ -9,8 +9,9 @@ import orjson
 from grove_backends.api import limits
 from grove_backends.api.podcliqueset import AutoScaling, SetSpec
 from grove_backends.api.problems import Problem
+from grove_backends.api.rolling_update import RollingUpdate
 from grove_backends.api.rules import paths
-from grove_backends.api.rules.scaling import largest
+from grove_backends.api.rules.scaling import largest, with_extras
 
 _REFERENCE_BYTES = len('{"name":"","namespace":""},')
 _ROLE_BYTES = len('{"name":"","minReplicas":1,"podReferences":[],"shape":""},')
@@ -48,12 +49,20 @@ def check(name: str, namespace: str, spec: SetSpec) -> Iterator[Problem]:
     }
     for path, clique in paths.cliques(spec):
         scaling = clique.spec.auto_scaling_config
-        pods = _size(f"{path}.spec", clique.spec.replicas, "autoScalingConfig", scaling)
+        pods = _size(
+            f"{path}.spec",
+            clique.spec.replicas,
+            "autoScalingConfig",
+            scaling,
+            clique.rolling_update,
+        )
         gang_factors.append(pods)
         in_gang = in_replica = 1
         if clique.name in groups:
             group_path, group = groups[clique.name]
-            copies = _size(group_path, group.replicas, "scaleConfig", group.scale_config)
+            copies = _size(
+                group_path, group.replicas, "scaleConfig", group.scale_config, group.rolling_update
+            )
             in_gang, in_replica = group.min_available, copies.value
             gang_factors.append(_Factor(in_gang, f"{group_path}.minAvailable"))
             set_factors.append(copies)
@@ -76,7 +85,9 @@ def check(name: str, namespace: str, spec: SetSpec) -> Iterator[Problem]:
         yield Problem(max(gang_factors).field, cause, f"shorten the names, or {smaller_gangs}")
     # A set at zero replicas is measured at one, or it could never be scaled up.
     count, what = max((replica_pods, "pods"), (max(replica_cliques, 1), "PodCliques"))
-    if (total := count * max(spec.replicas, 1)) > limits.PODS_PER_SET:
+    if (
+        total := count * with_extras(max(spec.replicas, 1), spec.update_strategy)
+    ) > limits.PODS_PER_SET:
         cause = f"{total:,} {what} in one set are over the limit of {limits.PODS_PER_SET:,}"
         blamed = max(set_factors + gang_factors).field
         yield Problem(blamed, cause, "split the workload into several sets")
@@ -122,7 +133,13 @@ def _base_roles(name: str, namespace: str, spec: SetSpec) -> Iterator[_Role]:
     groups = paths.group_of(spec)
     for path, clique in paths.cliques(spec):
         scaling, group = clique.spec.auto_scaling_config, groups.get(clique.name)
-        pods = _size(f"{path}.spec", clique.spec.replicas, "autoScalingConfig", scaling)
+        pods = _size(
+            f"{path}.spec",
+            clique.spec.replicas,
+            "autoScalingConfig",
+            scaling,
+            clique.rolling_update,
+        )
         role = f"{name}-0-{group.name}-0-{clique.name}" if group else f"{name}-0-{clique.name}"
         copies = group.min_available if group else 1
         size = copies * role_bytes(role, namespace, pods.value)
@@ -131,8 +148,13 @@ def _base_roles(name: str, namespace: str, spec: SetSpec) -> Iterator[_Role]:
         yield _Role(role, pods.field, copies, spares, size)
 
 
-def _size(path: str, replicas: int, config_field: str, config: AutoScaling | None) -> _Factor:
+def _size(
+    path: str,
+    replicas: int,
+    config_field: str,
+    config: AutoScaling | None,
+    pace: RollingUpdate | None,
+) -> _Factor:
     size = largest(replicas, config)
-    return _Factor(
-        size, f"{path}.{'replicas' if size == replicas else config_field + '.maxReplicas'}"
-    )
+    field = "replicas" if size == replicas else f"{config_field}.maxReplicas"
+    return _Factor(with_extras(size, pace), f"{path}.{field}")

@@ -1,94 +1,84 @@
-"""What cannot change once a set has been accepted."""
+"""What cannot change once a set has been accepted, and why."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 
-from grove_backends.api.podcliqueset import SetSpec
+from grove_backends.api.base import dump
+from grove_backends.api.podcliqueset import SetSpec, Sharing
 from grove_backends.api.problems import Problem, show
 from grove_backends.api.rules import claims, paths
 from grove_backends.api.rules.topology import topology_name
+from grove_backends.api.types import Obj
 
-_REMEDY = "put it back, or delete the set and create it again"
+_RECREATE = "put it back, or delete the set and create it again"
+_RENAME = "put it back, or add a copy under a new name and remove this one"
+_CLAIMS = "running pods hold its claims, whose spec Kubernetes does not let change"
 
 
 def check(
     spec: SetSpec, annotations: Mapping[str, str], old: SetSpec, old_annotations: Mapping[str, str]
 ) -> Iterator[Problem]:
     """Both specs have their defaults resolved."""
-    now, before = spec.template, old.template
-    path = paths.TEMPLATE
-    yield from _fixed(
-        f"{path}.cliqueStartupType", now.clique_startup_type, before.clique_startup_type
-    )
-    yield from _fixed(
-        f"{path}.resourceClaimTemplates",
-        now.resource_claim_templates,
-        before.resource_claim_templates,
-    )
-    yield from _check_level(path, now, before)
-    yield from _check_cliques(spec, old)
-    yield from _check_groups(spec, old)
+    yield from _check_claims(spec, old)
+    yield from _check_membership(spec, old)
     # A set that relied on the cluster's only binding may name it, so that another can be added.
     if (binding := topology_name(old)) and topology_name(spec) != binding:
         constrained = (p for p, level in paths.levels(spec) if level.topology_constraint)
         if first := next(constrained, None):
-            yield from _fixed(
-                f"{first}.topologyConstraint.topologyName", topology_name(spec), binding
-            )
+            why = f"running gangs are placed by the scheduler's topology for {show(binding)}"
+            yield _fixed(f"{first}.topologyConstraint.topologyName", why, _RECREATE)
     old_groups = claims.nvlink_groups(old, old_annotations)
     for holder, (field, group) in claims.nvlink_groups(spec, annotations).items():
-        if holder in old_groups:
-            yield from _fixed(field, group, old_groups[holder][1])
+        if holder in old_groups and group != (was := old_groups[holder][1]):
+            before = show(was) if was else "absent"
+            why = f"old and new pods would share no ComputeDomain (it was {before})"
+            yield _fixed(field, why, _RECREATE if holder[0] == "set" else _RENAME)
 
 
-def _check_cliques(spec: SetSpec, old: SetSpec) -> Iterator[Problem]:
-    before = {clique.name: clique for clique in old.template.cliques}
-    names = [clique.name for clique in spec.template.cliques]
-    yield from _same_names(paths.CLIQUES, "cliques", names, list(before))
-    ordered = old.template.clique_startup_type != "CliqueStartupTypeAnyOrder"
-    if ordered and names != list(before) and sorted(names) == sorted(before):
-        cause = f"cliques cannot be reordered under {old.template.clique_startup_type}"
-        yield Problem(paths.CLIQUES, cause, f"restore the order {', '.join(before)}")
+def _check_claims(spec: SetSpec, old: SetSpec) -> Iterator[Problem]:
+    templates = {template.name: template for template in old.template.resource_claim_templates}
+    for index, template in enumerate(spec.template.resource_claim_templates):
+        if templates.get(template.name, template) != template:
+            yield _fixed(f"{paths.TEMPLATE}.resourceClaimTemplates[{index}]", _CLAIMS, _RECREATE)
+    before = {_identity(level): level for _, level in paths.levels(old)}
+    levels = paths.levels(spec)
+    lasting = {name for kind, name in before.keys() & {_identity(level) for _, level in levels}}
+    for path, level in levels:
+        was = before.get(_identity(level), level)
+        shared = ([_among(lasting, s) for s in found.resource_sharing] for found in (level, was))
+        if next(shared) != next(shared):
+            remedy = _RECREATE if level is spec.template else _RENAME
+            yield _fixed(
+                f"{path}.resourceSharing", "running pods cannot be given other claims", remedy
+            )
+
+
+def _identity(level: paths.Level) -> tuple[type, str]:
+    return type(level), getattr(level, "name", "")
+
+
+def _among(lasting: Set[str], sharing: Sharing) -> Obj:
+    """A filter may gain and lose the names of roles that come and go."""
+    found = dump(sharing)
+    if sharing.filter:
+        found["filter"] = {key: lasting & set(names) for key, names in found["filter"].items()}
+    return found
+
+
+def _check_membership(spec: SetSpec, old: SetSpec) -> Iterator[Problem]:
+    now, before = ({c: g.name for c, g in paths.group_of(found).items()} for found in (spec, old))
+    known = {clique.name for clique in old.template.cliques}
     for path, clique in paths.cliques(spec):
-        if clique.name not in before:
-            continue
-        now, was = clique.spec, before[clique.name].spec
-        yield from _check_level(path, clique, before[clique.name])
-        yield from _fixed(f"{path}.spec.roleName", now.role_name, was.role_name or clique.name)
-        yield from _fixed(f"{path}.spec.startsAfter", now.starts_after, was.starts_after)
-        if was.min_available:
-            yield from _fixed(f"{path}.spec.minAvailable", now.min_available, was.min_available)
-
-
-def _check_groups(spec: SetSpec, old: SetSpec) -> Iterator[Problem]:
-    before = {group.name: group for _, group in paths.groups(old)}
-    names = [group.name for _, group in paths.groups(spec)]
-    yield from _same_names(paths.GROUPS, "scaling groups", names, list(before))
+        if clique.name in known and now.get(clique.name) != (was := before.get(clique.name)):
+            where = f"in group {show(was)}" if was else "standalone"
+            cause = f"{show(clique.name)} must stay {where}, as its pods' hostnames say so"
+            yield Problem(f"{path}.name", cause, _RENAME)
+    groups = {group.name: group.clique_names for _, group in paths.groups(old)}
     for path, group in paths.groups(spec):
-        if was := before.get(group.name):
-            yield from _check_level(path, group, was)
-            yield from _fixed(f"{path}.cliqueNames", group.clique_names, was.clique_names)
-            yield from _fixed(f"{path}.minAvailable", group.min_available, was.min_available)
+        order = [name for name in groups.get(group.name, ()) if name in group.clique_names]
+        if [name for name in group.clique_names if name in order] != order:
+            cause = "members cannot be reordered, as that would change the ranks of running pods"
+            yield Problem(f"{path}.cliqueNames", cause, f"restore the order {', '.join(order)}")
 
 
-def _check_level(path: str, now: paths.Level, was: paths.Level) -> Iterator[Problem]:
-    yield from _fixed(f"{path}.resourceSharing", now.resource_sharing, was.resource_sharing)
-    for strength in ("required", "preferred"):
-        yield from _fixed(
-            f"{path}.topologyConstraint.pack.{strength}",
-            getattr(now.topology_constraint, strength, None),
-            getattr(was.topology_constraint, strength, None),
-        )
-
-
-def _same_names(path: str, what: str, now: list[str], was: list[str]) -> Iterator[Problem]:
-    changes = [f"{show(name)} is new" for name in now if name not in was]
-    changes += [f"{show(name)} is gone" for name in was if name not in now]
-    if changes:
-        cause = f"{what} cannot be added, removed or renamed ({', '.join(changes[:5])})"
-        yield Problem(path, cause, _REMEDY)
-
-
-def _fixed(path: str, now: object, was: object) -> Iterator[Problem]:
-    if now != was:
-        detail = "" if isinstance(was, list) else f" (it was {show(was) if was else 'absent'})"
-        yield Problem(path, f"it cannot be changed{detail}", _REMEDY)
+def _fixed(path: str, why: str, remedy: str) -> Problem:
+    return Problem(path, f"it cannot be changed: {why}", remedy)

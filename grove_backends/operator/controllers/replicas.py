@@ -14,7 +14,8 @@ from grove_backends.operator.keys import Key
 from grove_backends.plan.cliqueset.accepted import Accepted
 from grove_backends.plan.cliqueset.replica import plan_replica
 from grove_backends.plan.cliqueset.set import SetMemory
-from grove_backends.plan.cliqueset.summary import Summary
+from grove_backends.plan.cliqueset.summary import Departure, Summary
+from grove_backends.plan.policy.replica import Cover
 
 
 class ReplicaController:
@@ -33,13 +34,16 @@ class ReplicaController:
                 return None
             has_turn = tracked.memory.has_turn(owner, index)
             tracked.overtaken.discard(index)
-            job = self._job(key, executor, tracked.memory, running, owner, has_turn=has_turn)
+            cover = tracked.memory.cover(owner, index)
+            job = self._job(key, executor, tracked.memory, running, owner, cover, has_turn=has_turn)
             large = costs.is_large_replica(self._context.cache, key, running)
             plan, summary, empty = await self._context.threads.run(key.namespace, job, large=large)
             async with tracked.lock:
                 memory = tracked.memory
                 # The set's own pass may have come in between.
                 if memory.running is not running or (has_turn and index not in memory.turns):
+                    continue
+                if has_turn and memory.cover(owner, index) is not cover:
                     continue
                 is_new = empty and index not in memory.summaries
                 executor.share_read(kinds.SET, key.name, tracked.read, reuse=is_new)
@@ -57,16 +61,17 @@ class ReplicaController:
         memory: SetMemory,
         running: Accepted,
         owner: Obj,
+        cover: Cover,
         *,
         has_turn: bool,
-    ) -> Callable[[], tuple[Plan, Summary | None, bool]]:
+    ) -> Callable[[], tuple[Plan, Summary | Departure | None, bool]]:
         """Plans from the present state, in any thread. Also says if the replica has no object."""
         observe, world, now = executor.snapshot(), self._context.world, self._context.now()
         cache = self._context.cache
         elsewhere, asked = cache.pods_named_elsewhere(key), cache.group_replicas(key)
         neighbours = memory.room.neighbours(key.replica, memory.summaries, now, has_turn=has_turn)
 
-        def job() -> tuple[Plan, Summary | None, bool]:
+        def job() -> tuple[Plan, Summary | Departure | None, bool]:
             observed = replace(observe(), group_replicas=asked) if asked else observe()
             plan, summary = plan_replica(
                 running,
@@ -78,6 +83,7 @@ class ReplicaController:
                 has_turn=has_turn,
                 pods_elsewhere=elsewhere,
                 neighbours=neighbours,
+                cover=cover,
             )
             return plan, summary, not observed.objects
 

@@ -16,6 +16,7 @@ from grove_backends.operator.executor import Executor
 from grove_backends.operator.keys import Key
 from grove_backends.plan.cliqueset.acceptance import References
 from grove_backends.plan.cliqueset.accepted import Accepted
+from grove_backends.plan.cliqueset.extras import stored_extras
 from grove_backends.plan.cliqueset.revisions import plan_departure
 from grove_backends.plan.cliqueset.set import plan_set
 
@@ -83,6 +84,11 @@ class SetController:
             indices.update(range(*sorted((before.replicas, running.replicas))))
         elif running is not before or trigger != tracked.trigger:
             self._tracker.enqueue_replicas(key)
+        extras = stored_extras(owner, running.replicas) if running else {}
+        indices.update(
+            i for i in {*extras, *tracked.extras} if extras.get(i) != tracked.extras.get(i)
+        )
+        tracked.extras = extras
         if (asked := self._context.cache.group_replicas(key)) != tracked.group_replicas:
             # The replicas share the set's limits, so one may have made room for another.
             indices.update(i for i, summary in memory.summaries.items() if summary.over_limit)

@@ -4,6 +4,7 @@ import asyncio
 import time
 from dataclasses import dataclass, field
 
+from grove_backends.api.podcliqueset import ExtraReplica
 from grove_backends.api.types import Obj
 from grove_backends.objects import kinds
 from grove_backends.objects.meta import is_deleted
@@ -26,6 +27,8 @@ class TrackedSet:
     trigger: str | None = None
     # What its scaling groups asked for at the set's last pass.
     group_replicas: dict[str, int] = field(default_factory=dict)
+    # The extra replicas that its status listed then.
+    extras: dict[int, ExtraReplica] = field(default_factory=dict)
     # Since when each key's status writes have been deferred.
     deferred_since: dict[Key, float] = field(default_factory=dict)
     # Replicas to queue after the set's pass, such as those that wait for it to accept an edit.
@@ -60,6 +63,8 @@ class SetTracker:
         """Queues every replica that the set has or should have."""
         running = self._running(key)
         for index in range(running.replicas if running else 0):
+            self._queue.add(key.of_replica(index), low=low)
+        for index in tracked.extras if (tracked := self.get(key)) else ():
             self._queue.add(key.of_replica(index), low=low)
         for gang in self._cache.children(kinds.GANG, key):
             if gang.key:

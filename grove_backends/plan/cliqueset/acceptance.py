@@ -81,10 +81,10 @@ def decide(
         data["claimTemplates"] = claims
     if not decision.problems:
         accepted = decision.accepted = Accepted(data, spec.replicas)
+        if previous and (repacked := _repacked(accepted, previous)):
+            accepted.repacked, data["repacked"] = frozenset(repacked), sorted(repacked)
         accepted.rolling = data["rolling"] = not accepted.on_delete and (
-            previous is None
-            or previous.rolling
-            or previous.generation_hash != accepted.generation_hash
+            previous is None or previous.rolling or _pods_of(previous) != _pods_of(accepted)
         )
         scaled, per_spare = references.group_replicas, world.registry.group_per_spare
         for problem, grows in excesses(accepted, previous, namespace, scaled, per_spare):
@@ -92,6 +92,22 @@ def decide(
         if decision.problems:
             decision.accepted = None
     return decision
+
+
+def _pods_of(accepted: Accepted) -> object:
+    """All that pods may have to be replaced for."""
+    minimums = {name: group.min_available for name, group in accepted.groups.items()}
+    return accepted.generation_hash, accepted.required_domains, minimums
+
+
+def _repacked(accepted: Accepted, previous: Accepted) -> set[str]:
+    """A change of the binding is not the user's, and must restart nothing."""
+    before, same_levels = previous.required_domains, previous.levels == accepted.levels
+    return {
+        scope
+        for scope, domain in accepted.required_domains.items()
+        if domain != before.get(scope) or (same_levels and scope in previous.repacked)
+    }
 
 
 def binding_levels(binding: Obj) -> list[tuple[str, str]]:

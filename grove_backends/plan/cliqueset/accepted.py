@@ -1,13 +1,14 @@
 """The last spec of a set that passed every rule, and the ControllerRevision that stores it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 
 from grove_backends.api import labels, limits, names
 from grove_backends.api.base import dump
 from grove_backends.api.durations import parse_duration
-from grove_backends.api.podcliqueset import SetSpec, TopologyConstraint
+from grove_backends.api.podcliqueset import CliqueTemplate, SetSpec, TopologyConstraint
+from grove_backends.api.rolling_update import surge_of
 from grove_backends.api.rules import sizes
 from grove_backends.api.rules.footprint import Footprint
 from grove_backends.api.types import Obj
@@ -18,6 +19,16 @@ from grove_backends.plan.cliqueset.templates import as_adopted, generation_hash,
 from grove_backends.plan.gang.workload import PodTemplate
 
 FORMAT = 1
+GENERATION_HASH, PREVIOUS_HASH = "currentGenerationHash", "previousGenerationHash"
+SET_SCOPE = "set"
+
+
+def clique_scope(name: str) -> str:
+    return f"clique/{name}"
+
+
+def group_scope(name: str) -> str:
+    return f"group/{name}"
 
 
 class Accepted:
@@ -42,17 +53,76 @@ class Accepted:
         self.rolling: bool = data["rolling"]
         self.on_delete = self.spec.update_strategy.type == "OnDelete"
         self.coherent = self.spec.update_strategy.type == "Coherent"
+        self.max_surge = surge_of(self.spec.update_strategy.max_surge, replicas)
+        self.paused = bool(self.spec.update_strategy.paused)
+        self.partition = self.spec.update_strategy.partition or 0
+        # The scopes whose required topology domain its user has changed.
+        self.repacked: frozenset[str] = frozenset(data.get("repacked", ()))
         self.termination_delay = parse_duration(self.template.termination_delay)
         self.cliques = {clique.name: clique for clique in self.template.cliques}
         self.groups = {group.name: group for group in self.template.pod_clique_scaling_groups}
         grouped = {name for group in self.groups.values() for name in group.clique_names}
         self.standalone = [c for c in self.template.cliques if c.name not in grouped]
+        self.standalone_by_name = {clique.name: clique for clique in self.standalone}
         # Pod shapes by name and template hash, filled as they are needed.
         self.shapes: dict[tuple[str, str, str], Obj] = {}
         # The revision that it was read from, while that exists.
         self.witnesses: list[Witness] = []
-        # The templates of earlier revisions, by hash, for cliques that await their turn.
+        # The earlier revisions that replicas still need, newest first, and their templates by hash.
+        self.earlier: Sequence[Accepted] = ()
         self.earlier_templates: Mapping[str, PodTemplate] = {}
+
+    def set_earlier(self, earlier: Sequence["Accepted"]) -> None:
+        if earlier != self.earlier and (earlier or self.earlier):
+            self.earlier = earlier
+            self.earlier_templates = {t.hash: t for e in earlier for t in e.templates.values()}
+
+    def having(self, clique: str) -> "Accepted":
+        """The newest revision that has the clique. A removed one runs on for a while."""
+        if clique in self.cliques:
+            return self
+        return next(found for found in self.earlier if clique in found.cliques)
+
+    def clique(self, name: str) -> CliqueTemplate:
+        return self.having(name).cliques[name]
+
+    def pod_template(self, clique: str) -> PodTemplate:
+        return self.having(clique).templates[clique]
+
+    def claim_template(self, reference: str) -> Obj:
+        return next(e.claims[reference] for e in (self, *self.earlier) if reference in e.claims)
+
+    def previous_hash(self, owner: Obj) -> str | None:
+        """Of the last templates that all replicas had, if those are not these."""
+        status = status_of(owner)
+        found: str | None = status.get(PREVIOUS_HASH) or status.get(GENERATION_HASH)
+        return None if found == self.generation_hash else found
+
+    def previous(self, owner: Obj) -> "Accepted | None":
+        wanted = self.previous_hash(owner)
+        return next((found for found in self.earlier if found.generation_hash == wanted), None)
+
+    def is_frozen(self, index: int) -> bool:
+        return self.paused or index < min(self.partition, self.replicas)
+
+    @cached_property
+    def offers(self) -> frozenset[str]:
+        """What a replica may need this revision for, once it is an earlier one."""
+        hashes = [self.generation_hash, *(template.hash for template in self.templates.values())]
+        return frozenset(
+            [*hashes, *map(clique_scope, self.cliques), *map(group_scope, self.groups)]
+        )
+
+    @cached_property
+    def required_domains(self) -> dict[str, str]:
+        levels = {
+            SET_SCOPE: self.template.topology_constraint,
+            **{group_scope(n): group.topology_constraint for n, group in self.groups.items()},
+            **{clique_scope(n): clique.topology_constraint for n, clique in self.cliques.items()},
+        }
+        return {
+            scope: found.required for scope, found in levels.items() if found and found.required
+        }
 
     @cached_property
     def templates(self) -> dict[str, PodTemplate]:
@@ -116,15 +186,19 @@ class Accepted:
         return other is not None and (other.replicas, other.data) == (self.replicas, self.data)
 
     def required_key(self, constraint: TopologyConstraint | None) -> str | None:
-        return self.levels[constraint.required] if constraint and constraint.required else None
+        return self._key(constraint.required) if constraint and constraint.required else None
 
     def pack(self, constraint: TopologyConstraint | None) -> Obj:
         """The `topologyConstraint` field of a PodGang or of one of its parts, if any."""
         if constraint is None:
             return {}
         domains = {"required": constraint.required, "preferred": constraint.preferred}
-        keys = {strength: self.levels[domain] for strength, domain in domains.items() if domain}
+        keys = {strength: self._key(domain) for strength, domain in domains.items() if domain}
         return {"topologyConstraint": {"packConstraint": keys}}
+
+    def _key(self, domain: str) -> str:
+        having = (found for found in (self, *self.earlier) if domain in found.levels)
+        return next(having, self).levels[domain]
 
 
 def read_revision(revision: Obj, owner: Obj, known: Accepted | None = None) -> Accepted:

@@ -23,7 +23,7 @@ from grove_backends.plan.cliqueset.children import clique_manifest, group_manife
 from grove_backends.plan.cliqueset.layout import CliqueLayout, GroupLayout, Layout
 from grove_backends.plan.gang.observed import Observed
 from grove_backends.plan.gang.pod import Pod
-from grove_backends.plan.gang.pod_names import index_of_pod, stored_names
+from grove_backends.plan.gang.pod_names import index_of_pod, stored_extras, stored_names
 from grove_backends.plan.gang.records import read_record
 
 _PODS_PER_PLAN = 500
@@ -74,7 +74,7 @@ class Orphans:
             if group.stored is None:
                 sized = group._replace(replicas=max(needed, group.replicas))
                 plan.create(kinds.GROUP, group_manifest(layout, sized), [layout.witness()])
-            elif needed > group.replicas:
+            elif needed > group.replicas + group.extra:
                 plan.patch(kinds.GROUP, group.stored, {"spec": {"replicas": needed}})
 
     def _units_of(self, group: GroupLayout) -> Iterator[int]:
@@ -95,7 +95,7 @@ class Orphans:
             needed = self._size_for(clique, pods)
             if clique.stored is None:
                 sized = clique._replace(replicas=max(needed, clique.size))
-                template = layout.accepted.templates[clique.template.name]
+                template = layout.accepted.pod_template(clique.template.name)
                 manifest = clique_manifest(layout, sized, owner, template, [])
                 plan.create(kinds.CLIQUE, manifest, [by_owner])
             elif needed > clique.replicas:
@@ -115,6 +115,7 @@ class Orphans:
             if role["name"] == clique.name:
                 listed = role.get("podReferences", ())
                 indices.update(stored_names(clique.name, listed))
+                indices.difference_update(stored_extras(clique.name, listed))
                 has_gaps |= any("index" in reference for reference in listed)
         return len(indices) if has_gaps else max(indices) + 1
 

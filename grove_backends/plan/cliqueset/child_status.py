@@ -1,5 +1,7 @@
 """The status of PodCliques and scaling groups."""
 
+from collections.abc import Sequence
+
 from grove_backends.api import labels
 from grove_backends.api.base import Model, dump_changed
 from grove_backends.api.podclique import SelectedPods
@@ -32,7 +34,7 @@ from grove_backends.plan.policy.progress import (
     is_stored,
     is_unit_outdated,
 )
-from grove_backends.plan.policy.replica import Breach, Clique, Group, roles_of
+from grove_backends.plan.policy.replica import Breach, Clique, Group, Presence, roles_of
 
 _GENERATION = "currentPodCliqueSetGenerationHash"
 _SINCE = "lastTransitionTime"
@@ -44,7 +46,8 @@ def selector(set_name: str, more: str = "") -> str:
 
 
 def clique_updated(clique: Clique, decision: Decision) -> bool:
-    return not (clique.updating or clique.role.is_outdated or clique.name in decision.held)
+    outdated = clique.updating or clique.role.is_outdated or clique.name in decision.held
+    return not outdated and clique.presence is Presence.STAYING
 
 
 def plan_clique_status(
@@ -62,7 +65,15 @@ def plan_clique_status(
         return
     role, before, now = clique.role, status_of(stored), plan.now
     latest, updated = role.request.latest, clique_updated(clique, decision)
+    own = role.without_extras()
     held_back = found.pods if (found := outcome.held_back.get(role.name)) else 0
+    held_back = (
+        min(held_back, own.size - own.filled - len(own.outgoing)) if role.extras else held_back
+    )
+    # An extra counts only for the pod that it stands in for.
+    replicas = max(
+        own.filled + len(own.outgoing) + held_back, min(role.placed, own.size) if role.extras else 0
+    )
     unbound = () if role.bound == role.filled else role.members.values()
     gated = sum(bool(m.pod.trouble and m.pod.trouble[0] == "Gated") for m in unbound)
     has_nodes = role.placed >= role.minimum
@@ -73,11 +84,12 @@ def plan_clique_status(
     hashes = {"currentPodTemplateHash": latest, _GENERATION: accepted.generation_hash}
     status = {
         **_common(stored, now, conditions, clique.breach, [updating], laid_out.over_limit),
-        "replicas": role.filled + len(role.outgoing) + held_back,
-        "readyReplicas": role.serving - len(role.finished),
-        "scheduledReplicas": role.placed,
+        "replicas": replicas,
+        "readyReplicas": min(role.serving - len(role.finished), replicas),
+        "scheduledReplicas": min(role.placed, replicas),
         "scheduleGatedReplicas": held_back + gated,
-        "updatedReplicas": role.filled - len(role.outdated) - len(role.outdated_finished),
+        "updatedReplicas": own.filled - len(own.outdated) - len(own.outdated_finished),
+        **_surge(decision.extras.get(role.name, laid_out.extra), laid_out.replicas),
         **(hashes if updated else {key: before[key] for key in hashes if key in before}),
         **as_status(waiting),
     }
@@ -88,9 +100,9 @@ def plan_clique_status(
     if progress := _progress(accepted, before, now, changed, updated, POD_SELECTION, selection):
         status["updateProgress"] = {**progress, "podTemplateHash": latest, **_running(clock)}
         if rolling:
-            placed = sum(member.state is not State.PENDING for member in role.outdated)
-            placed += len(role.outdated_finished)
-            status["updateProgress"]["updatedScheduledReplicas"] = role.bound - placed
+            placed = sum(member.state is not State.PENDING for member in own.outdated)
+            placed += len(own.outdated_finished)
+            status["updateProgress"]["updatedScheduledReplicas"] = own.bound - placed
 
     failures = (outcome.may_delete and decision.failures.get(role.name)) or clique.failures
     if failures:
@@ -103,6 +115,7 @@ def plan_clique_status(
 
     urgent = (
         _decides(stored, clique.breach, POD_SELECTION, selection)
+        or status.get("surge") != before.get("surge")
         or failures != clique.failures
         or finished != role.status.finished
         or not is_recorded(next_hash, role.status.templates)
@@ -114,8 +127,19 @@ def plan_clique_status(
     plan.status(kinds.CLIQUE, stored, status, events, urgent=urgent)
 
 
-def group_updated(group: Group) -> bool:
-    return not (group.updating or any(is_unit_outdated(roles_of(unit)) for unit in group.units))
+def group_updated(group: Group, decision: Decision) -> bool:
+    if group.updating or group.presence is not Presence.STAYING:
+        return False
+    return all(_is_current(unit, decision) for unit in group.units)
+
+
+def _is_current(unit: Sequence[Clique], decision: Decision) -> bool:
+    held = decision.held and any(clique.name in decision.held for clique in unit)
+    return not (held or unit[0].role.request.misshapen or is_unit_outdated(roles_of(unit)))
+
+
+def _surge(extra: int, replicas: int) -> Obj:
+    return {"surge": {"extra": extra, "replicas": replicas}} if extra else {}
 
 
 def plan_group_status(
@@ -134,15 +158,17 @@ def plan_group_status(
     if base.record.restarts and not base.was_scheduled and breached:
         more.append(condition(stored, now, _TERMINATING, True, "GangTerminationActive"))
     units = [roles_of(unit) for unit in group.units]
-    current = [unit for unit in units if not is_unit_outdated(unit)]
-    updated = not group.updating and len(current) == len(units)
+    size, updated = len(units) - group.extra, group_updated(group, decision)
+    current = [roles_of(unit) for unit in group.units[:size] if _is_current(unit, decision)]
     rolling = accepted.rolling and not updated
     more.append(condition(stored, now, UPDATING, *in_progress(rolling, _overdue(clock))))
     status = {
         **_common(stored, now, [], group.breach, more, laid_out.over_limit),
-        "replicas": len(units),
-        "scheduledReplicas": placed_units(units),
-        "availableReplicas": serving_units(units),
+        **_surge(decision.extras.get(group.name, group.extra), laid_out.replicas),
+        "replicas": size,
+        # An extra counts only for the replica that it stands in for.
+        "scheduledReplicas": min(placed_units(units), size),
+        "availableReplicas": min(serving_units(units), size),
         "updatedReplicas": available_units(current),
         "selector": selector(accepted.name, f",{labels.GROUP}={group.name}"),
     }
@@ -156,13 +182,16 @@ def plan_group_status(
             **progress,
             **_running(clock),
             "updatedPodCliquesCount": sum(map(len, current)),
-            "totalPodCliquesCount": sum(map(len, units)),
+            "totalPodCliquesCount": sum(map(len, units[:size])),
         }
     began = group.updating and "updateEndedAt" in before.get("updateProgress", {"updateEndedAt": 0})
-    urgent = began or _decides(stored, group.breach, UNIT_SELECTION, selection)
+    resized = status.get("surge") != before.get("surge")
+    urgent = began or resized or _decides(stored, group.breach, UNIT_SELECTION, selection)
     events = []
-    if (had := before.get("replicas", 0)) > len(units):
-        events.append(Event("ScaledIn", f"{group.name} goes from {had} replicas to {len(units)}"))
+    if (had := before.get("replicas", 0)) > size:
+        events.append(Event("ScaledIn", f"{group.name} goes from {had} replicas to {size}"))
+    if (unused := group.extra - decision.extras.get(group.name, group.extra)) > 0:
+        events.append(Event("ExtraRemoved", f"{group.name} gives up {unused} extra replicas"))
     plan.status(kinds.GROUP, stored, status, events, urgent=urgent)
 
 

@@ -1,6 +1,6 @@
 """A replica's scaling groups, PodCliques, Service and autoscalers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 
 from grove_backends.api import labels, names
 from grove_backends.api.base import dump
@@ -9,12 +9,13 @@ from grove_backends.api.types import Obj
 from grove_backends.objects import kinds
 from grove_backends.objects.diff import key_tree, metadata_keys, with_managed_keys, without_nulls
 from grove_backends.objects.kinds import Kind
-from grove_backends.objects.meta import child, child_labels, owns
+from grove_backends.objects.meta import annotations_of, child, child_labels, owns
 from grove_backends.objects.writes import Plan, witness
 from grove_backends.plan.cliqueset.layout import CliqueLayout, GroupLayout, Layout
 from grove_backends.plan.cliqueset.parents import Parents
 from grove_backends.plan.gang.observed import Observed
 from grove_backends.plan.gang.workload import PodTemplate
+from grove_backends.plan.policy.replica import Presence
 
 
 def plan_children(
@@ -23,25 +24,50 @@ def plan_children(
     observed: Observed,
     parents: Mapping[str, Parents],
     held: Mapping[str, PodTemplate],
+    *,
+    joined: Container[str] = (),
+    removed: Container[str] = (),
 ) -> None:
-    """`parents` are by gang, and `held` are the templates, by clique, that are not the newest."""
+    """`parents` are by gang, and `held` are the templates, by clique, that are not the newest.
+
+    `joined` are the new cliques and groups that are available, and `removed` the old that may go.
+    """
     by_set = layout.witness()
+
+    def ensure(kind: Kind, part: CliqueLayout | GroupLayout, desired: Obj) -> None:
+        """For a child of the set itself."""
+        marked = part.stored is not None and labels.JOINING in annotations_of(part.stored)
+        if part.stored and part.replicas and part.name in removed:
+            # If the edit is undone, it follows the template again, and joins like a new one.
+            zero = {"annotations": {labels.TEMPLATE_REPLICAS: "0", labels.JOINING: "true"}}
+            patch = {"metadata": zero, "spec": {"replicas": 0}}
+            plan.patch(kind, part.stored, patch, layout.spec_witnesses())
+            return
+        if part.presence is Presence.JOINING:
+            mark = None if marked and part.name in joined else "true"
+            desired["metadata"]["annotations"][labels.JOINING] = mark
+        plan.ensure(kind, desired, observed.of(kind).get(part.name), by_set, exact_spec=True)
+
     for group in layout.groups:
-        stored = observed.of(kinds.GROUP).get(group.name)
-        plan.ensure(kinds.GROUP, group_manifest(layout, group), stored, by_set, exact_spec=True)
+        ensure(kinds.GROUP, group, group_manifest(layout, group))
     starts_after = _StartsAfter(parents)
     for clique in layout.cliques():
         if (owner := clique.group.stored if clique.group else layout.owner) is None:
             continue
-        template = held.get(clique.name) or layout.accepted.templates[clique.template.name]
+        template = held.get(clique.name) or layout.accepted.pod_template(clique.template.name)
         desired = clique_manifest(layout, clique, owner, template, starts_after.of(clique))
-        stored = observed.of(kinds.CLIQUE).get(clique.name)
-        by_owner = witness(kinds.GROUP, owner) if clique.group else by_set
-        plan.ensure(kinds.CLIQUE, desired, stored, by_owner, exact_spec=True)
+        if clique.group:
+            stored, by_group = (
+                observed.of(kinds.CLIQUE).get(clique.name),
+                witness(kinds.GROUP, owner),
+            )
+            plan.ensure(kinds.CLIQUE, desired, stored, by_group, exact_spec=True)
+        else:
+            ensure(kinds.CLIQUE, clique, desired)
     keep_only(
         plan, layout, observed, kinds.SERVICE, [_service(layout, observed)] if layout.gangs else []
     )
-    keep_only(plan, layout, observed, kinds.HPA, list(_autoscalers(layout)))
+    keep_only(plan, layout, observed, kinds.HPA, [] if layout.is_extra else [*_autoscalers(layout)])
 
 
 def keep_only(

@@ -1,6 +1,6 @@
 """ResourceClaims that pods share, and ComputeDomains for multi-node NVLink."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from grove_backends.api import labels, names
@@ -151,7 +151,7 @@ def _claim_owners(
 def _claim(
     accepted: Accepted, owner: Obj, sharing: Sharing, index: int | None, tags: dict[str, str]
 ) -> Obj:
-    template = accepted.claims[claim_reference(sharing)]
+    template = accepted.claim_template(claim_reference(sharing))
     metadata = template.get("metadata", {})
     name = names.claim(owner["metadata"]["name"], index, sharing.name)
     tags = {**metadata.get("labels", {}), **tags}
@@ -164,11 +164,12 @@ def _ensure(plan: Plan, claim: Obj, stored: Obj | None, owner: tuple[Kind, Obj])
         plan.create(kinds.CLAIM, claim, [witness(*owner)])
 
 
-def _templates(layout: Layout) -> Iterator[tuple[CliqueTemplate, GroupTemplate | None]]:
-    yield from ((clique.template, None) for clique in layout.cliques() if not clique.group)
+def _templates(layout: Layout) -> Iterable[tuple[CliqueTemplate, GroupTemplate | None]]:
+    found = {c.template.name: (c.template, c.group and c.group.template) for c in layout.cliques()}
     for group in layout.groups:
         for name in group.template.clique_names:
-            yield layout.accepted.cliques[name], group.template
+            found[name] = layout.accepted.clique(name), group.template
+    return found.values()
 
 
 def _mnnvl_group(layout: Layout, clique: CliqueTemplate, group: GroupTemplate | None) -> str | None:
@@ -178,7 +179,7 @@ def _mnnvl_group(layout: Layout, clique: CliqueTemplate, group: GroupTemplate | 
     )
     if name in (None, "none"):
         return None
-    spec = layout.accepted.templates[clique.name].pod_spec
+    spec = layout.accepted.pod_template(clique.name).pod_spec
     containers = (*spec.get("containers", ()), *spec.get("initContainers", ()))
     return name if any(map(wants_gpu, containers)) else None
 

@@ -31,7 +31,8 @@ def read_clocks(
     plan: Plan, replica: Replica, decision: Decision, generation: str
 ) -> Mapping[str, Clock]:
     """By the name of the clique or group. No clock runs while the replica awaits its turn."""
-    parts = replica.updating() if decision.has_turn or not has_pods_to_replace(replica) else []
+    runs = not replica.rules.frozen and (decision.has_turn or not has_pods_to_replace(replica))
+    parts = replica.updating() if runs else []
     since = {part: _progressed_at(part, decision, generation, plan.now) for part in parts}
     # Updates that share a gang go one after another, so one that waits goes by the others' clocks.
     clocks, latest = {}, max(since.values(), default=0.0)

@@ -1,16 +1,16 @@
 """Asks the policies and the arbiter what a replica does next."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from functools import cached_property
 from typing import NamedTuple
 
 from grove_backends.api.podclique import Failures, SelectedPods
 from grove_backends.api.scalinggroup import SelectedReplicas
 from grove_backends.objects.writes import Plan
+from grove_backends.plan.cliqueset.held import held_templates
 from grove_backends.plan.cliqueset.layout import Layout
 from grove_backends.plan.cliqueset.observation import Observation
 from grove_backends.plan.cliqueset.pods import ReplicaWorkload
-from grove_backends.plan.cliqueset.templates import template_from_clique
 from grove_backends.plan.gang.dry_run import DryRuns, Succession
 from grove_backends.plan.gang.membership import under
 from grove_backends.plan.gang.model import Gang, Role
@@ -20,6 +20,7 @@ from grove_backends.plan.policy.arbiter import arbitrate
 from grove_backends.plan.policy.intents import Cost, Disruption, Move, Replace
 from grove_backends.plan.policy.orders import orders_for
 from grove_backends.plan.policy.policies import all_intents
+from grove_backends.plan.policy.replica import Cover
 from grove_backends.plan.world import World
 
 _NOTHING = Orders()
@@ -41,6 +42,9 @@ class Decision(NamedTuple):
     busy: bool
     # It takes pods that have nodes, or will once other replicas' spares have gone.
     frees_room: bool
+    # By the name of the clique or group: its new number of extras; those to scale to zero.
+    extras: Mapping[str, int]
+    removed: Set[str]
 
 
 def decide_next(
@@ -66,8 +70,11 @@ def decide_next(
         frees_room = True
         return plan.reached(not_before)
 
-    ruling = arbitrate(all_intents(seen.replica), has_turn=has_turn, admitted=admitted)
-    for time in ruling.wake_at:
+    may_step = seen.replica.cover is not Cover.LACKING
+    ruling = arbitrate(
+        all_intents(seen.replica), has_turn=has_turn, admitted=admitted, may_step=may_step
+    )
+    for time in (*ruling.wake_at, *seen.wake_at):
         plan.reached(time)
     orders, gangs, failures = {}, {}, {}
     for gang in seen.replica.gangs:
@@ -77,7 +84,7 @@ def decide_next(
         for intent in granted:
             if isinstance(intent, Replace) and intent.failures:
                 failures[intent.role.name] = intent.failures
-    held = dict(_held_templates(layout, gangs, edit_refused=seen.replica.edit_refused))
+    held = dict(held_templates(layout, gangs, edit_refused=seen.replica.edit_refused))
     selections, dry_runs = dict(ruling.selections), admission.dry_runs
     return Decision(
         orders,
@@ -90,6 +97,8 @@ def decide_next(
         ruling.wants_turn,
         ruling.holds,
         frees_room,
+        ruling.extras,
+        ruling.removed,
     )
 
 
@@ -129,24 +138,7 @@ class _Admission:
 
     @cached_property
     def _newest(self) -> ReplicaWorkload:
-        return ReplicaWorkload(self._layout, self._seen, {}, self._world)
-
-
-def _held_templates(
-    layout: Layout, gangs: Mapping[str, Gang], *, edit_refused: bool
-) -> Iterator[tuple[str, PodTemplate]]:
-    """A clique keeps its template until its turn, or while a backend refuses the new one."""
-    accepted = layout.accepted
-    for laid_out in layout.gangs:
-        gang = gangs[laid_out.name]
-        if all(role.template_hash == role.request.latest for role in gang.roles):
-            continue
-        pairs = list(zip(laid_out.cliques, gang.roles, strict=True))
-        running = {(c.group.name, c.group_index) for c, role in pairs if c.group and role.filled}
-        refused = edit_refused and gang.started
-        for clique, role in pairs:
-            in_running_unit = clique.group and (clique.group.name, clique.group_index) in running
-            keeps = refused or (accepted.rolling and in_running_unit)
-            if keeps and clique.stored and role.template_hash != role.request.latest:
-                earlier = accepted.earlier_templates.get(role.template_hash)
-                yield role.name, earlier or template_from_clique(clique.stored, role.template_hash)
+        """A frozen replica's successors have the templates that it keeps."""
+        layout, gangs = self._layout, {gang.name: gang for gang in self._seen.replica.gangs}
+        held = dict(held_templates(layout, gangs, edit_refused=False)) if layout.frozen else {}
+        return ReplicaWorkload(self._layout, self._seen, held, self._world)

@@ -6,17 +6,30 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from grove_backends.api import labels, limits, names
+from grove_backends.api.base import load
 from grove_backends.api.podcliqueset import CliqueTemplate, GroupTemplate, TopologyConstraint
 from grove_backends.api.rules.scaling import largest
 from grove_backends.api.rules.sizes import cohort_bytes
+from grove_backends.api.status import Surge
 from grove_backends.api.types import Obj
 from grove_backends.objects import kinds
 from grove_backends.objects.kinds import Kind
-from grove_backends.objects.meta import annotations_of, is_deleted, labels_of, number, owns
+from grove_backends.objects.meta import (
+    annotations_of,
+    is_deleted,
+    labels_of,
+    number,
+    owns,
+    status_of,
+)
 from grove_backends.objects.writes import Witness, witness
 from grove_backends.plan.cliqueset.accepted import Accepted
+from grove_backends.plan.cliqueset.extras import stored_extras
+from grove_backends.plan.cliqueset.shape import Shape
+from grove_backends.plan.cliqueset.units import Unit, Units
 from grove_backends.plan.gang.observed import Observed
 from grove_backends.plan.gang.pod_names import index_of
+from grove_backends.plan.policy.replica import Presence
 
 # What one entry of podReferences adds to a PodGang beside its two names.
 _REFERENCE_BYTES = 36
@@ -29,14 +42,21 @@ class GroupLayout(NamedTuple):
     template: GroupTemplate
     # The object, if it is there, ours and not being deleted.
     stored: Obj | None
-    # What its spec should say, and what it gets: the same, but beyond a limit.
+    # What its spec should say, and what it gets: more during a surge, and less beyond a limit.
     replicas: int
     size: int
     over_limit: str
+    presence: Presence = Presence.STAYING
+    # What its new replicas are made from, if that is not the newest spec.
+    previous: Accepted | None = None
+
+    @property
+    def extra(self) -> int:
+        return max(0, self.size - self.replicas) if self.stored else 0
 
     @property
     def minimum(self) -> int:
-        return min(self.template.min_available, self.size)
+        return min(self.template.min_available, self.size - self.extra)
 
 
 class CliqueLayout(NamedTuple):
@@ -50,6 +70,18 @@ class CliqueLayout(NamedTuple):
     group: GroupLayout | None
     group_index: int
     over_limit: str = ""
+    presence: Presence = Presence.STAYING
+    # The replica of its group, if it is in one.
+    within: Unit | None = None
+
+    @property
+    def extra(self) -> int:
+        return max(0, self.size - self.replicas) if self.stored and not self.over_limit else 0
+
+    @property
+    def unit(self) -> str:
+        """The full name of its replica of a group, or empty."""
+        return f"{self.group.name}-{self.group_index}" if self.group else ""
 
 
 class GangLayout(NamedTuple):
@@ -77,6 +109,12 @@ class Layout:
     # The base gang first. All are empty for a replica that the set no longer has.
     gangs: Sequence[GangLayout] = ()
     groups: Sequence[GroupLayout] = ()
+    is_extra: bool = False
+    # It is paused, or below the partition. Then: what its new cliques are made from, if not the
+    # newest spec, and whether it lacks a clique or group of that.
+    frozen: bool = False
+    previous: Accepted | None = None
+    withheld: bool = False
 
     @property
     def namespace(self) -> str:
@@ -110,19 +148,40 @@ def lay_out(
     *,
     sample: bool = False,
     group_per_spare: Container[str] = (),
+    stuck_before: float = 0.0,
 ) -> Layout:
     """A `sample` has only the first scaled gang of each group: the others are like it.
 
     `group_per_spare` are the backends on which each spare pod has a cohort.
     """
-    builder = _Builder(accepted, owner, index, observed, pods_elsewhere)
-    for template in accepted.standalone:
-        name = names.child(accepted.name, index, template.name)
-        builder.add_clique(name, template, builder.gangs[0])
-    for group_template in accepted.groups.values():
-        builder.add_group(group_template, sample)
+    frozen = accepted.is_frozen(index)
+    extra = stored_extras(owner, accepted.replicas).get(index)
+    builder = _Builder(
+        accepted, owner, index, observed, pods_elsewhere, extra.sizes if extra else None
+    )
+    base = builder.gangs[0]
+    shape = Shape(accepted, owner, index, observed, base.stored, frozen=frozen)
+    for template, presence in shape.cliques():
+        builder.add_standalone(template, presence)
+    units = Units(accepted, base.name, observed, stuck_before, frozen=frozen)
+    for group_template, presence in shape.groups():
+        group = builder.add_group(group_template, presence, shape.previous)
+        size = min(group.size, group_template.min_available + 1) if sample else group.size
+        older = group.previous and group.previous.groups.get(group_template.name)
+        members = (older or group_template).clique_names
+        builder.add_units(group, units.of(group.name, group_template, size, members))
     builder.refuse_growth_beyond_limits(group_per_spare)
-    return Layout(accepted, owner, index, builder.gangs, builder.groups)
+    return Layout(
+        accepted,
+        owner,
+        index,
+        builder.gangs,
+        builder.groups,
+        is_extra=extra is not None,
+        frozen=frozen,
+        previous=shape.previous,
+        withheld=shape.withheld,
+    )
 
 
 def follow_template(stored: Obj | None, template_replicas: int) -> int:
@@ -134,10 +193,25 @@ def follow_template(stored: Obj | None, template_replicas: int) -> int:
     return template_replicas if replicas == followed else replicas
 
 
+def _with_extras(stored: Obj | None, replicas: int) -> int:
+    """A scale-out makes extras ordinary."""
+    surge = load(Surge, status_of(stored).get("surge")) or Surge()
+    return max(replicas, min(surge.replicas, replicas) + min(surge.extra, replicas))
+
+
 class _Builder:
+    """`copied` are an extra replica's sizes, by name within the replica."""
+
     def __init__(
-        self, accepted: Accepted, owner: Obj, index: int, observed: Observed, pods_elsewhere: int
+        self,
+        accepted: Accepted,
+        owner: Obj,
+        index: int,
+        observed: Observed,
+        pods_elsewhere: int,
+        copied: Mapping[str, int] | None,
     ) -> None:
+        self._copied = copied
         self._accepted, self._owner, self._index = accepted, owner, index
         self._observed, self._pods_elsewhere = observed, pods_elsewhere
         self.gangs: list[GangLayout] = []
@@ -145,53 +219,89 @@ class _Builder:
         # How many pods each gang's PodGang names, by clique.
         self._named: dict[str, Mapping[str, int]] = {}
         self._clique_names = set(observed.of(kinds.CLIQUE))
-        self._units = _units_by_group(observed) if accepted.groups else {}
+        self._units = _units_by_group(observed) if accepted.groups or accepted.earlier else {}
         self._add_gang(names.replica(accepted.name, index), accepted.template.topology_constraint)
 
-    def add_clique(
+    def add_standalone(self, template: CliqueTemplate, presence: Presence) -> None:
+        name = names.child(self._accepted.name, self._index, template.name)
+        clique = self._clique(name, template, self.gangs[0], None, 0)
+        size = (
+            _with_extras(clique.stored, clique.size)
+            if "surge" in status_of(clique.stored)
+            else clique.size
+        )
+        self.gangs[0].cliques.append(clique._replace(size=size, presence=presence))
+
+    def add_group(
+        self, template: GroupTemplate, presence: Presence, previous: Accepted | None
+    ) -> GroupLayout:
+        name = names.child(self._accepted.name, self._index, template.name)
+        stored = self._own(kinds.GROUP, name, self._owner)
+        replicas = self._replicas(name, stored, template.replicas)
+        members = [self._accepted.clique(clique) for clique in template.clique_names]
+        size, over_limit = _with_extras(stored, replicas), ""
+        present = self._present_units(name, template)
+        if stored is None:
+            size = present or replicas
+        elif size > present and (
+            limit := self._limit_passed(members, size - present)
+            or self._set_limit_passed(template, replicas)
+        ):
+            size, over_limit = present, _refusal(name, size, limit, present)
+        if (
+            status_of(stored).get("currentPodCliqueSetGenerationHash")
+            == self._accepted.generation_hash
+        ):
+            previous = None
+        group = GroupLayout(name, template, stored, replicas, size, over_limit, presence, previous)
+        self.groups.append(group)
+        return group
+
+    def add_units(self, group: GroupLayout, units: Sequence[Unit]) -> None:
+        base = self.gangs[0]
+        constraint = group.template.topology_constraint or base.constraint
+        for index, unit in enumerate(units):
+            gang = base if unit.gang == base.name else self._add_gang(unit.gang, constraint)
+            for member in map(self._accepted.clique, unit.members):
+                name = names.member(group.name, index, member.name)
+                gang.cliques.append(self._clique(name, member, gang, group, index, unit))
+
+    def _clique(
         self,
         name: str,
         template: CliqueTemplate,
         gang: GangLayout,
-        group: GroupLayout | None = None,
-        group_index: int = 0,
-    ) -> None:
+        group: GroupLayout | None,
+        group_index: int,
+        unit: Unit | None = None,
+    ) -> CliqueLayout:
         stored = self._own(kinds.CLIQUE, name, group.stored if group else self._owner)
-        replicas = follow_template(stored, template.spec.replicas)
+        replicas = self._replicas(name, stored, template.spec.replicas)
         # While the PodClique is out of sight, nothing says that its pods should be fewer.
         size = replicas if stored else self._named[gang.name].get(name, replicas)
         earlier = stored["spec"].get("minAvailable") if stored else None
         minimum = template.spec.min_available or earlier or replicas or None
         self._clique_names.add(name)
-        gang.cliques.append(
-            CliqueLayout(
-                name, template, gang.name, stored, replicas, size, minimum, group, group_index
-            )
+        presence = group.presence if group else Presence.STAYING
+        return CliqueLayout(
+            name,
+            template,
+            gang.name,
+            stored,
+            replicas,
+            size,
+            minimum,
+            group,
+            group_index,
+            "",
+            presence,
+            unit,
         )
 
-    def add_group(self, template: GroupTemplate, sample: bool) -> None:
-        name = names.child(self._accepted.name, self._index, template.name)
-        stored = self._own(kinds.GROUP, name, self._owner)
-        replicas = follow_template(stored, template.replicas)
-        members = [self._accepted.cliques[clique] for clique in template.clique_names]
-        size, over_limit, present = replicas, "", self._present_units(name, template)
-        if stored is None:
-            size = present or replicas
-        elif replicas > present and (
-            limit := self._limit_passed(members, replicas - present)
-            or self._set_limit_passed(template, replicas)
-        ):
-            size, over_limit = present, _refusal(name, replicas, limit, present)
-        group = GroupLayout(name, template, stored, replicas, size, over_limit)
-        self.groups.append(group)
-        base = self.gangs[0]
-        for index in range(min(size, template.min_available + 1) if sample else size):
-            gang = base
-            if index >= template.min_available:
-                gang_name = names.scaled_gang(name, index, template.min_available)
-                gang = self._add_gang(gang_name, template.topology_constraint or base.constraint)
-            for member in members:
-                self.add_clique(names.member(name, index, member.name), member, gang, group, index)
+    def _replicas(self, name: str, stored: Obj | None, usual: int) -> int:
+        if self._copied is None:
+            return follow_template(stored, usual)
+        return self._copied.get(name.removeprefix(f"{self.gangs[0].name}-"), usual)
 
     def refuse_growth_beyond_limits(self, group_per_spare: Container[str]) -> None:
         """Keeps a gang's cliques at their present size if the new one is too large."""
@@ -250,9 +360,8 @@ class _Builder:
         accepted, asked = self._accepted, self._observed.group_replicas
         name = names.child(accepted.name, self._index, template.name)
         last_gang = names.scaled_gang(name, replicas - 1, template.min_available)
-        if replicas <= accepted.footprint.parts[template.name].most or self._own(
-            kinds.GANG, last_gang, self._owner
-        ):
+        part = accepted.footprint.parts.get(template.name)
+        if not part or replicas <= part.most or self._own(kinds.GANG, last_gang, self._owner):
             return ""
         scaled = {**asked, template.name: max(replicas, asked.get(template.name, 0))}
         return accepted.footprint.total(accepted.replicas, scaled).limit_passed
@@ -292,7 +401,7 @@ def _units_by_group(observed: Observed) -> dict[str, set[int]]:
 def _is_scaled_up(clique: CliqueLayout) -> bool:
     """Beyond what was counted when its spec was accepted."""
     spec = clique.template.spec
-    return clique.size > largest(spec.replicas, spec.auto_scaling_config)
+    return clique.replicas > largest(spec.replicas, spec.auto_scaling_config)
 
 
 def _refusal(name: str, replicas: int, limit: str, kept: int) -> str:

@@ -18,7 +18,9 @@ def domain(
     """The node label that the constraint requires, with its value where these roles run."""
     if (key := accepted.required_key(constraint)) is not None:
         for role in scope:
-            nodes = (member.pod.node for member in role.members.values())
+            nodes = (
+                m.pod.node for m in role.members.values() if m.pod.uid not in role.request.strays
+            )
             if found := _first_domain(world, key, nodes):
                 return found
     return {}

@@ -11,6 +11,7 @@ from grove_backends.objects.meta import annotations_of, child, child_labels, lab
 from grove_backends.plan.cliqueset.accepted import Accepted
 from grove_backends.plan.cliqueset.layout import CliqueLayout, GangLayout, Layout
 from grove_backends.plan.cliqueset.parents import Parents
+from grove_backends.plan.cliqueset.repacking import constraint_of
 from grove_backends.plan.cliqueset.templates import pod_shape
 from grove_backends.plan.cliqueset.waiter import FIXED_SIZE_WAITER, waiter
 from grove_backends.plan.gang.rendering import inherited_metadata
@@ -35,7 +36,7 @@ def requested_backend(accepted: Accepted, stored: Obj | None) -> str:
 
 
 def minimum(clique: CliqueLayout) -> int:
-    return min(clique.min_available or 0, clique.size)
+    return min(clique.min_available or 0, clique.size - clique.extra)
 
 
 def podgang_manifest(
@@ -47,10 +48,11 @@ def podgang_manifest(
     *,
     held: Mapping[str, PodTemplate] = {},
     keep_policy: bool = False,
+    kept: Mapping[str, Obj] = {},
 ) -> Obj:
-    """`held` are the templates, by clique, that are not the newest."""
+    """`held` are the templates, by clique, that are not the newest, and `kept` such constraints."""
     accepted = layout.accepted
-    templates = [held.get(c.name) or accepted.templates[c.template.name] for c in gang.cliques]
+    templates = [held.get(c.name) or accepted.pod_template(c.template.name) for c in gang.cliques]
     shapes: dict[str, Obj] = {}
     podgroups = []
     fixed = _has_fixed_size_waiters(accepted, gang, templates, parents, world)
@@ -66,13 +68,17 @@ def podgang_manifest(
                 "podReferences": range(clique.size),
                 "minReplicas": minimum(clique),
                 "shape": name,
-                **accepted.pack(clique.template.topology_constraint),
+                **(
+                    kept[clique.name]
+                    if clique.name in kept
+                    else accepted.pack(clique.template.topology_constraint)
+                ),
             }
         )
     is_base = gang is layout.gangs[0]
     pinned = ({"key": key, "value": value} for key, value in domain.items())
     optional = {
-        "topologyConstraintGroupConfigs": _group_configs(layout) if is_base else None,
+        "topologyConstraintGroupConfigs": _group_configs(layout, kept) if is_base else None,
         "priorityClassName": _priority_class(templates) or accepted.template.priority_class_name,
         "schedulingPolicy": accepted.scheduling_policy,
         "pinnedDomain": None if is_base else next(pinned, None),
@@ -81,7 +87,7 @@ def podgang_manifest(
         "podgroups": podgroups,
         "podShapes": list(shapes.values()),
         "terminationDelay": accepted.template.termination_delay,
-        **accepted.pack(gang.constraint),
+        **_gang_constraint(accepted, gang, kept, is_base=is_base),
         **{key: value for key, value in optional.items() if value},
     }
     inherited = accepted.gang_metadata
@@ -97,6 +103,16 @@ def podgang_manifest(
     }
     podgang = child(kinds.GANG, gang.name, layout.owner, spec, tags, notes)
     return with_managed_keys(podgang, metadata_keys(inherited["labels"], inherited["annotations"]))
+
+
+def _gang_constraint(
+    accepted: Accepted, gang: GangLayout, kept: Mapping[str, Obj], *, is_base: bool
+) -> Obj:
+    if kept and gang.stored:
+        of_set = is_base or gang.constraint is accepted.template.topology_constraint
+        if ("" if of_set else gang.cliques[0].unit) in kept:
+            return constraint_of(gang.stored["spec"])
+    return accepted.pack(gang.constraint)
 
 
 def _priority_class(templates: Sequence[PodTemplate]) -> str | None:
@@ -143,14 +159,13 @@ def _amounts(shape: Obj) -> tuple[Obj, Obj]:
     return shape.get("requests", {}), shape.get("limits", {})
 
 
-def _group_configs(layout: Layout) -> list[Obj]:
+def _group_configs(layout: Layout, kept: Mapping[str, Obj]) -> list[Obj]:
     """Each replica of a group that has a constraint and is in the base gang."""
     configs: dict[str, Obj] = {}
     for clique in layout.gangs[0].cliques:
         if clique.group and (constraint := clique.group.template.topology_constraint):
-            name = f"{clique.group.name}-{clique.group_index}"
-            if name not in configs:
-                pack = layout.accepted.pack(constraint)
+            if (name := clique.unit) not in configs:
+                pack = kept[name] if name in kept else layout.accepted.pack(constraint)
                 configs[name] = {"name": name, "podGroupNames": [], **pack}
             configs[name]["podGroupNames"].append(clique.name)
-    return list(configs.values())
+    return [config for config in configs.values() if constraint_of(config)]

@@ -39,7 +39,7 @@ class ReplicaWorkload:
 
     def template(self, role: Role) -> PodTemplate:
         name = self.cliques[role.name].template.name
-        return self._held.get(role.name) or self._layout.accepted.templates[name]
+        return self._held.get(role.name) or self._layout.accepted.pod_template(name)
 
     def known_template(self, template_hash: str) -> PodTemplate | None:
         accepted = self._layout.accepted
@@ -109,7 +109,14 @@ class ReplicaWorkload:
         """A breach in one gang can restart another, and scaled gangs wait for the base gang."""
         members = (member for gang in self._seen.replica.gangs for member in gang.members())
         unready = sample_pods(member.pod for member in members if not member.pod.ready)
-        return [*unready, *missing_pods(self._seen.replica.base, self._seen.observed)]
+        missing = missing_pods(self._seen.replica.base, self._seen.observed)
+        return [*unready, *missing, *self._extra_pods()]
+
+    def _extra_pods(self) -> list[Witness]:
+        """A step counts on these, which may be in other gangs."""
+        groups = (group for group in self._seen.replica.groups if group.extra)
+        roles = (c.role for group in groups for unit in group.units[-group.extra :] for c in unit)
+        return sample_pods(member.pod for role in roles for member in role.members.values())
 
 
 def _avoiding(pod: Obj, avoided: Mapping[str, list[str]]) -> Obj:
@@ -160,11 +167,11 @@ def _variables(layout: Layout, clique: CliqueLayout, settings: Settings) -> list
         {"name": "GROVE_PCLQ_NAME", "value": clique.name},
         {"name": "GROVE_HEADLESS_SERVICE", "value": f"{service}.svc.{settings.cluster_domain}"},
         _from_label("GROVE_PCLQ_POD_INDEX", labels.POD_INDEX),
-        {"name": "GROVE_PCLQ_NUM_PODS", "value": str(clique.size)},
+        {"name": "GROVE_PCLQ_NUM_PODS", "value": str(clique.size - clique.extra)},
     ]
     if clique.group:
-        members = clique.group.template.clique_names
-        pods = sum(accepted.cliques[name].spec.replicas for name in members)
+        members = clique.within.members if clique.within else clique.group.template.clique_names
+        pods = sum(accepted.clique(name).spec.replicas for name in members)
         variables += [
             _from_label("GROVE_PCSG_NAME", labels.GROUP),
             {"name": "GROVE_PCSG_TEMPLATE_NUM_PODS", "value": str(pods)},

@@ -11,6 +11,7 @@ from grove_backends.api.types import Obj
 from grove_backends.objects.quota import is_over_quota
 from grove_backends.plan.cliqueset.accepted import Accepted
 from grove_backends.plan.cliqueset.deadlines import DEADLINE_EXCEEDED, UPDATING
+from grove_backends.plan.cliqueset.set_progress import PAUSED
 from grove_backends.plan.cliqueset.summary import Summary
 from grove_backends.plan.gang.status import Verdict
 from grove_backends.plan.gang.waiting import OUTDATED, WRITE_UNDONE, foremost, lacks_room
@@ -43,10 +44,15 @@ def is_ready(
     for type_ in ("Accepted", "Translated"):
         if not verdicts[type_][0]:
             return verdicts[type_]
-    if left := next((s.left_outdated for s in seen if s.left_outdated), None):
+    if left := next((s.left_outdated for s in seen[accepted.partition :] if s.left_outdated), None):
         return False, left.reason, left.message
     progress, switch = status.get("updateProgress", {}), status.get("switch", {})
-    if switch.get("state") in ("Moving", "Blocked") and not accepted.on_delete:
+    moving = switch.get("state") in ("Moving", "Blocked") and not accepted.on_delete
+    # Replicas below the partition are meant to stay as they are.
+    updated = accepted.on_delete or all(s.updated for s in seen[accepted.partition :])
+    if accepted.paused and (moving or not updated):
+        return False, "Paused", PAUSED
+    if moving:
         moved = f"{switch['progress']} gangs have moved to {switch['target']}"
         return False, "Switching", "; ".join(filter(None, (moved, switch["message"])))
     _, reason, overdue = verdicts[UPDATING]
@@ -65,15 +71,19 @@ def is_ready(
         over_quota = error["code"] == "PodRefused" and is_over_quota(error["description"])
         if error["code"] != WRITE_UNDONE and not over_quota:
             return False, error["code"], error["description"]
-    if not accepted.on_delete and not all(summary.updated for summary in seen):
+    if not updated:
         return False, "Updating", "some pods have yet to be replaced"
-    return True, "Ready", _reservations(seen, switch)
+    return True, "Ready", _reservations(accepted, seen, switch)
 
 
-def _reservations(seen: Sequence[Summary], switch: Obj) -> str:
+def _reservations(accepted: Accepted, seen: Sequence[Summary], switch: Obj) -> str:
     notes = []
     if spare := foremost(summary.waiting for summary in seen if not summary.complete):
         notes.append(f"spare pods wait: {spare.message}")
     if switch.get("state") == "Moving" or not all(summary.updated for summary in seen):
-        notes.append("under OnDelete, outdated pods stay until you delete them")
+        notes.append(
+            "under OnDelete, outdated pods stay until you delete them"
+            if accepted.on_delete
+            else f"replicas below the partition, {accepted.partition}, are not updated"
+        )
     return "; ".join(notes)

@@ -20,12 +20,12 @@ def remove_surplus_children(
         group = next((group for group in groups if owns(group, clique)), None)
         if group and (base_is_lowered or labels.BASE_PODGANG in labels_of(clique)):
             plan.delete(kinds.CLIQUE, clique, [*by_set, witness(kinds.GROUP, group)])
-        elif not layout.gangs and layout.is_child(clique):
+        elif base_is_lowered and layout.is_child(clique):
             plan.delete(kinds.CLIQUE, clique, by_set)
-    if not layout.gangs:
-        for surplus in observed.of(kinds.GROUP).values():
-            if layout.is_child(surplus):
-                plan.delete(kinds.GROUP, surplus, by_set)
+    wanted = {group.name for group in layout.groups}
+    for name, surplus in observed.of(kinds.GROUP).items():
+        if name not in wanted and base_is_lowered and layout.is_child(surplus):
+            plan.delete(kinds.GROUP, surplus, by_set)
     wanted = {gang.name for gang in layout.gangs}
     unwanted = [gang for name, gang in observed.of(kinds.GANG).items() if name not in wanted]
     if unwanted and len(groups) == len(layout.groups):

@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 
 from grove_backends.api.types import Obj
 from grove_backends.backends.core.translation import Translation
+from grove_backends.objects import kinds
 from grove_backends.objects.writes import Plan
 from grove_backends.plan.cliqueset.accepted import Accepted
 from grove_backends.plan.cliqueset.adoption import Orphans
 from grove_backends.plan.cliqueset.children import plan_children
 from grove_backends.plan.cliqueset.claims import plan_claims
 from grove_backends.plan.cliqueset.decision import Decision, decide_next
+from grove_backends.plan.cliqueset.extras import stored_extras
 from grove_backends.plan.cliqueset.foreground import block_owner_deletion
 from grove_backends.plan.cliqueset.layout import Layout, lay_out
 from grove_backends.plan.cliqueset.observation import Observation, observe_replica
@@ -18,11 +20,12 @@ from grove_backends.plan.cliqueset.pods import ReplicaWorkload
 from grove_backends.plan.cliqueset.removal import remove_surplus_children
 from grove_backends.plan.cliqueset.report import Written, report
 from grove_backends.plan.cliqueset.room import ALONE, Neighbours
-from grove_backends.plan.cliqueset.summary import Summary
+from grove_backends.plan.cliqueset.summary import Departure, Summary
 from grove_backends.plan.gang.engine import plan_gang
 from grove_backends.plan.gang.observed import Objects, Observed
 from grove_backends.plan.gang.podgang import draft
 from grove_backends.plan.gang.scheduler_objects import by_gang
+from grove_backends.plan.policy.replica import Cover, Presence, is_available
 from grove_backends.plan.world import World
 
 
@@ -37,7 +40,8 @@ def plan_replica(
     has_turn: bool = False,
     pods_elsewhere: int = 0,
     neighbours: Neighbours = ALONE,
-) -> tuple[Plan, Summary | None]:
+    cover: Cover = Cover.NONE,
+) -> tuple[Plan, Summary | Departure | None]:
     """`pods_elsewhere` are those of the set's other replicas, for the limit on its size.
 
     The summary is None for a replica that the set no longer has, and while it adopts or
@@ -48,27 +52,41 @@ def plan_replica(
         plan, lay_out(accepted, owner, index, observed, pods_elsewhere)
     ):
         return plan, None
-    if index >= accepted.replicas:
+    extra = stored_extras(owner, accepted.replicas).get(index)
+    if index >= accepted.replicas and (extra is None or extra.leaving):
         layout = Layout(accepted, owner, index)
         plan_children(plan, layout, observed, {}, {})
         plan_claims(plan, layout, observed, {}, world.cluster)
         remove_surplus_children(plan, layout, observed, base_is_lowered=True)
-        return plan, None
+        return plan, _departure(plan, observed, world) if extra else None
 
     world.translations.trim()
     per_spare = world.registry.group_per_spare
-    layout = lay_out(accepted, owner, index, observed, pods_elsewhere, group_per_spare=per_spare)
+    stuck_before, has_turn = now - world.settings.stuck_pod_seconds, has_turn or extra is not None
+    layout = lay_out(
+        accepted,
+        owner,
+        index,
+        observed,
+        pods_elsewhere,
+        group_per_spare=per_spare,
+        stuck_before=stuck_before,
+    )
     objects = by_gang(observed.objects, world.registry.writes)
     gives_way, not_before = neighbours
     seen = observe_replica(
-        layout, observed, objects, world, now, has_turn=has_turn, gives_way=gives_way
+        layout, observed, objects, world, now, has_turn=has_turn, gives_way=gives_way, cover=cover
     )
 
     decision = decide_next(
         plan, layout, seen, observed, world, has_turn=has_turn, not_before=not_before
     )
 
-    plan_children(plan, layout, observed, seen.parents, decision.held)
+    joining = (part for part in seen.replica.parts() if part.presence is Presence.JOINING)
+    joined = {part.name for part in joining if is_available(part)}
+    plan_children(
+        plan, layout, observed, seen.parents, decision.held, joined=joined, removed=decision.removed
+    )
     roles = {name: clique.role for name, clique in seen.cliques.items()}
     plan_claims(plan, layout, observed, roles, world.cluster)
     workload = ReplicaWorkload(layout, seen, decision.held, world)
@@ -80,6 +98,15 @@ def plan_replica(
     trials = (write.target for write in plan.writes if write.verb == "dry-run")
     asks = plan.reads or any(trial not in observed.refusals for trial in trials)
     return plan, None if asks else summary
+
+
+def _departure(plan: Plan, observed: Observed, world: World) -> Departure:
+    patience = world.settings.stuck_pod_seconds
+    pods = (pod for pod in observed.pods.values() if pod.owner_uid)
+    if any(not (pod.deleted_at and plan.reached(pod.deleted_at + patience)) for pod in pods):
+        return Departure.UNDER_WAY
+    deletes = any(write.kind in (kinds.CLIQUE, kinds.GROUP) for write in plan.writes)
+    return Departure.UNDER_WAY if deletes else Departure.OVER
 
 
 def translations(accepted: Accepted, owner: Obj, world: World) -> list[Translation]:
@@ -110,7 +137,14 @@ def _write_gangs(
         if keep_policy or any(role.name in decision.held for role in gang.roles):
             order, held = seen.parents[name], decision.held
             manifest = podgang_manifest(
-                layout, laid_out, order, seen.domain, world, held=held, keep_policy=keep_policy
+                layout,
+                laid_out,
+                order,
+                seen.domain,
+                world,
+                held=held,
+                keep_policy=keep_policy,
+                kept=seen.kept_constraints,
             )
             asked = draft(manifest, world)
         theirs = objects.get(name, {})

@@ -1,11 +1,12 @@
 """Turns a planned replica into its children's statuses and a summary for the set."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from grove_backends.objects import kinds
 from grove_backends.objects.writes import Plan
-from grove_backends.plan.cliqueset.accepted import Accepted
+from grove_backends.plan.cliqueset.accepted import Accepted, clique_scope, group_scope
 from grove_backends.plan.cliqueset.child_status import (
     clique_updated,
     group_updated,
@@ -14,22 +15,36 @@ from grove_backends.plan.cliqueset.child_status import (
 )
 from grove_backends.plan.cliqueset.deadlines import read_clocks
 from grove_backends.plan.cliqueset.decision import Decision
-from grove_backends.plan.cliqueset.layout import Layout
+from grove_backends.plan.cliqueset.held import hashes_in_use
+from grove_backends.plan.cliqueset.layout import CliqueLayout, Layout
 from grove_backends.plan.cliqueset.pods import ReplicaWorkload
 from grove_backends.plan.cliqueset.reported import bring_children_up_to_date, has_surplus_cliques
 from grove_backends.plan.cliqueset.summary import GangSummary, Summary
 from grove_backends.plan.gang import status
 from grove_backends.plan.gang.engine import Outcome
-from grove_backends.plan.gang.model import Gang
+from grove_backends.plan.gang.model import Gang, Role
 from grove_backends.plan.gang.observed import Objects, Observed, Waiting
 from grove_backends.plan.gang.podgang import Review
 from grove_backends.plan.gang.rendering import Renderer
 from grove_backends.plan.gang.status import ENFORCED, TRANSLATED, Verdict
-from grove_backends.plan.gang.waiting import OUTDATED, Reasons, foremost, foremost_errors, is_undone
+from grove_backends.plan.gang.waiting import (
+    OUTDATED,
+    Reasons,
+    foremost,
+    foremost_errors,
+    is_undone,
+    lacks_room,
+)
 from grove_backends.plan.policy.availability import serving_units
 from grove_backends.plan.policy.precedence import Spares, frees_room, spares_without_nodes
 from grove_backends.plan.policy.progress import has_pods_to_replace, is_moving, is_unit_outdated
-from grove_backends.plan.policy.replica import Clique, Group, Replica, roles_of
+from grove_backends.plan.policy.replica import (
+    Clique,
+    Group,
+    Replica,
+    is_available,
+    roles_of,
+)
 from grove_backends.plan.world import World
 
 
@@ -79,30 +94,32 @@ def report(
         clock = clocks.get(group.name)
         plan_group_status(plan, accepted, laid_out_group, group, replica.base, decision, clock)
     cliques = [clique_updated(clique, decision) for clique in replica.standalone]
-    groups = [group_updated(group) for group in replica.groups]
+    groups = [group_updated(group, decision) for group in replica.groups]
     moving = {gang for gang in replica.gangs if is_moving(replica, gang)}
-    parts: list[Clique | Group] = [*replica.standalone, *replica.groups]
     over_limit = [c.over_limit for c in layout.cliques()] + [g.over_limit for g in layout.groups]
     found = gangs.values()
-    blocked = foremost(gang.blocked for gang in found)
+    blocked = foremost(gang.blocked for gang in found) or _immovable(replica)
+    waiting = foremost(gang.waiting for gang in found) or blocked
+    young = any(clique.young for clique in replica.cliques())
+    stepping = decision.busy or any(map(_is_mid_step, replica.parts()))
     complete = all(c.role.ready == c.role.size for c in replica.cliques())
-    return Summary(
+    summary = Summary(
         available=replica.available,
         serving=replica.available or _is_serving(replica),
         scheduled=any(gang.holds_nodes for gang in replica.gangs),
         complete=complete,
-        updated=all(cliques) and all(groups),
+        updated=all(cliques) and all(groups) and not layout.withheld,
         wants_turn=decision.wants_turn or has_pods_to_replace(replica),
-        busy=decision.busy or any(map(_is_mid_step, parts)),
+        busy=(stepping and not layout.frozen) or (young and decision.has_turn),
         frees_room=decision.frees_room or (not complete and frees_room(replica)),
         spares=Spares.NONE if complete else spares_without_nodes(replica),
         cliques=(sum(cliques), len(cliques)),
         groups=(sum(groups), len(groups)),
         gangs=tuple(_summarise(gang, gang in moving, decision) for gang in replica.gangs),
-        templates=tuple(sorted(_earlier_templates(replica))),
+        templates=tuple(sorted(_needed_of_earlier(layout, replica, decision))),
         translated=next((g.translated for g in found if not g.translated[0]), TRANSLATED),
         enforced=next((g.enforced for g in found if not g.enforced[0]), ENFORCED),
-        waiting=foremost(gang.waiting for gang in found) or blocked,
+        waiting=waiting,
         over_limit=next(filter(None, over_limit), ""),
         errors=tuple(foremost_errors(observed.refusals.values())),
         left_outdated=blocked if blocked and blocked.reason == OUTDATED.reason else None,
@@ -110,7 +127,39 @@ def report(
         and not has_surplus_cliques(layout, observed),
         overdue=next((clock.overdue for clock in clocks.values() if clock.overdue), ""),
         scope=_scope(layout, replica, workload) if accepted.coherent else (),
+        settling=young and not all(part.steady for part in replica.needed()),
     )
+    if not (accepted.max_surge or layout.is_extra):
+        return summary
+    started = all(clique.role.ready == clique.role.bound for clique in replica.cliques())
+    all_there = all(map(is_available, replica.parts())) and (complete or lacks_room(waiting))
+    return replace(
+        summary,
+        whole=started and all_there and not young,
+        ready_pods=sum(clique.role.ready for clique in replica.cliques()),
+        sizes=tuple(_scaled(layout)),
+    )
+
+
+def _scaled(layout: Layout) -> Iterator[tuple[str, int, int]]:
+    sizes = [(g.name, g.replicas, g.template.replicas, g.presence) for g in layout.groups]
+    sizes += [(c.name, c.replicas, c.template.spec.replicas, c.presence) for c in layout.cliques()]
+    for name, size, usual, presence in sizes:
+        if size != usual and not presence.removed:
+            yield name.removeprefix(f"{layout.gangs[0].name}-"), size, usual
+
+
+def _immovable(replica: Replica) -> Waiting | None:
+    for clique in replica.standalone:
+        if clique.moves_whole and clique.pace.max_unavailable < clique.role.size - len(
+            clique.role.extras
+        ):
+            message = (
+                f"all pods of {clique.name} must move to the new domain together, which its "
+                "rollingUpdate.maxUnavailable forbids; raise that, or set updateStrategy.maxSurge"
+            )
+            return Waiting("Topology", message)
+    return None
 
 
 def _scope(layout: Layout, replica: Replica, workload: ReplicaWorkload) -> tuple[str, ...]:
@@ -133,8 +182,11 @@ def _blocked(accepted: Accepted, gang: Gang, review: Review) -> Waiting | None:
 
 
 def _is_serving(replica: Replica) -> bool:
-    return all(c.role.serving >= c.role.minimum for c in replica.standalone) and all(
-        serving_units([*map(roles_of, group.units)]) >= group.minimum for group in replica.groups
+    return all(
+        serving_units([*map(roles_of, part.units)]) >= part.minimum
+        if isinstance(part, Group)
+        else part.role.serving >= part.role.minimum
+        for part in replica.needed()
     )
 
 
@@ -148,9 +200,15 @@ def _is_mid_step(part: Clique | Group) -> bool:
     return part.selection.current is not None or not outdated
 
 
-def _earlier_templates(replica: Replica) -> set[str]:
-    roles = (role for gang in replica.gangs for role in gang.roles)
-    return {role.template_hash for role in roles if role.template_hash != role.request.latest}
+def _needed_of_earlier(layout: Layout, replica: Replica, decision: Decision) -> set[str]:
+    accepted = layout.accepted
+    if not accepted.earlier:
+        return set()
+    needed = {found for clique in replica.cliques() for found in hashes_in_use(clique.role)}
+    needed.update(template.hash for template in decision.held.values())
+    needed.update(clique_scope(clique.template.name) for clique in layout.cliques())
+    needed.update(group_scope(group.template.name) for group in layout.groups)
+    return needed - accepted.offers
 
 
 def _summarise(gang: Gang, moving: bool, decision: Decision) -> GangSummary:
@@ -185,6 +243,8 @@ def _report_gang(
         held_back = outcome.held_back.get(role.name)
         hold = held_back.reason if held_back else None
         reasons[role.name] = dry_runs.pods_refused.get(role.name) or explain.of(role, hold)
+        if (why := reasons[role.name]) and _waits_only_as_extra(workload.cliques[role.name], role):
+            reasons[role.name] = _of_extra(why)
     # What keeps a minimum from running matters more than what keeps a spare.
     needed = [reasons[role.name] for role in gang.roles if not role.available]
     # A write that is undone is a reason only if pods wait for it.
@@ -195,6 +255,19 @@ def _report_gang(
     enforced = status.gang_enforced(gang, review.present, written.renderer)
     status.plan_gang_status(plan, gang, translated, enforced, waiting or blocked, objects)
     return _Reported(translated, enforced, _of(gang, waiting), _of(gang, blocked), reasons)
+
+
+def _waits_only_as_extra(clique: CliqueLayout, role: Role) -> bool:
+    if group := clique.group:
+        return clique.group_index >= group.size - group.extra
+    return bool(role.extras) and (own := role.without_extras()).ready == own.size
+
+
+def _of_extra(why: Waiting) -> Waiting:
+    message = f"the extra of its update does not serve yet: {why.message}"
+    if why.reason == "Topology":
+        message += "; an extra replica of the set (updateStrategy.maxSurge) could go elsewhere"
+    return why._replace(message=message)
 
 
 def _of(gang: Gang, waiting: Waiting | None) -> Waiting | None:

@@ -1,6 +1,6 @@
 """Whether a set's children show its spec, which its `observedGeneration` waits for."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from grove_backends.api import labels
 from grove_backends.api.types import Obj
@@ -68,9 +68,12 @@ def has_surplus_cliques(layout: Layout, observed: Observed) -> bool:
     )
 
 
-def has_surplus_replicas(owner: Obj, replicas: int, children: Iterable[Obj]) -> bool:
+def has_surplus_replicas(
+    owner: Obj, replicas: int, extras: Container[int], children: Iterable[Obj]
+) -> bool:
     return any(
-        (number(labels_of(child).get(labels.REPLICA_INDEX)) or 0) >= replicas
+        (index := number(labels_of(child).get(labels.REPLICA_INDEX)) or 0) >= replicas
+        and index not in extras
         and owns(owner, child)
         and not is_deleted(child)
         for child in children

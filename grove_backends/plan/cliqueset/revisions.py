@@ -1,6 +1,6 @@
 """Stores a set's accepted spec, and says in conditions what became of the one it was given."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from grove_backends.api import labels
 from grove_backends.api.admission import check_topology
@@ -14,7 +14,6 @@ from grove_backends.plan.cliqueset.accepted import Accepted, revision_for
 from grove_backends.plan.cliqueset.set_status import REFERENCE_MISSING, TOPOLOGY, plan_set_status
 from grove_backends.plan.gang.observed import Observed
 from grove_backends.plan.gang.status import Verdict
-from grove_backends.plan.gang.workload import PodTemplate
 
 GROVE_FINALIZER = "grove.io/podcliqueset.grove.io"
 
@@ -93,24 +92,6 @@ def plan_departure(owner: Obj, observed: Observed, now: float) -> Plan:
             if not is_patchable(revision):
                 plan.delete(kinds.REVISION, revision)
     return plan
-
-
-def prune_revisions(
-    plan: Plan,
-    newest: Mapping[str, PodTemplate],
-    older: Sequence[tuple[Obj, Mapping[str, PodTemplate]]],
-    in_use: Container[str] | None,
-) -> None:
-    """Keeps the last revision of each template `in_use`, or of all while that is not known.
-
-    Each revision comes with its templates by hash, oldest first.
-    """
-    kept = set(newest)
-    for revision, templates in reversed(older):
-        if any(h not in kept and (in_use is None or h in in_use) for h in templates):
-            kept.update(templates)
-        else:
-            plan.delete(kinds.REVISION, revision)
 
 
 def spec_verdicts(

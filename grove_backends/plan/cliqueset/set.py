@@ -1,6 +1,6 @@
 """Plans a set as a whole: its accepted spec, whose turn it is, and its status."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from grove_backends.api.types import Obj
@@ -10,7 +10,9 @@ from grove_backends.objects.writes import Plan, witness
 from grove_backends.plan.cliqueset.acceptance import Decision, References, decide
 from grove_backends.plan.cliqueset.accepted import Accepted, read_revision
 from grove_backends.plan.cliqueset.claims import awaiting_set_claims, plan_set_claims
+from grove_backends.plan.cliqueset.extras import Extras, stored_extras
 from grove_backends.plan.cliqueset.foreground import block_owner_deletion
+from grove_backends.plan.cliqueset.history import History
 from grove_backends.plan.cliqueset.reported import has_surplus_replicas, is_observed
 from grove_backends.plan.cliqueset.revisions import (
     adopt_revisions,
@@ -18,17 +20,16 @@ from grove_backends.plan.cliqueset.revisions import (
     own_revisions,
     plan_awaiting_adoption,
     plan_revision,
-    prune_revisions,
     spec_verdicts,
 )
 from grove_backends.plan.cliqueset.room import Room
 from grove_backends.plan.cliqueset.set_status import keep_baseline, plan_set_status
 from grove_backends.plan.cliqueset.stored import usable_revisions
-from grove_backends.plan.cliqueset.summary import Summary
+from grove_backends.plan.cliqueset.summary import Departure, Summary
 from grove_backends.plan.cliqueset.turns import next_turns, stored_turns
 from grove_backends.plan.cliqueset.unset import unset_references
 from grove_backends.plan.gang.observed import Observed
-from grove_backends.plan.gang.workload import PodTemplate
+from grove_backends.plan.policy.replica import Cover
 from grove_backends.plan.world import World
 
 # The loss of a child queues its replica, not the set.
@@ -53,8 +54,8 @@ class SetMemory:
     room: Room = field(default_factory=Room)
     # Its status waits until the children of replicas that it no longer has are deleted.
     has_surplus: bool = False
-    # The templates of its earlier revisions, by UID and hash.
-    earlier: dict[str, dict[str, PodTemplate]] = field(default_factory=dict)
+    history: History = field(default_factory=History)
+    extras: Extras = field(default_factory=Extras)
     # Whether each of its revisions holds a spec, by UID.
     checked: dict[str, bool] = field(default_factory=dict)
     decision: Decision | None = None
@@ -67,12 +68,24 @@ class SetMemory:
         """A turn begins once it is stored, and ends as soon as its end is planned."""
         return index in self.turns and index in stored_turns(owner)
 
-    def note(self, index: int, summary: Summary | None) -> bool:
+    def cover(self, owner: Obj, index: int) -> Cover:
+        if self.running is None or not self.has_turn(owner, index):
+            return Cover.NONE
+        return self.extras.cover_for(index, self.running, self.turns, self.summaries, self.dirty)
+
+    def note(self, index: int, summary: Summary | Departure | None) -> bool:
         """A replica has been planned. Returns whether the set needs a pass for that."""
-        was_in_the_way = self.turn_withheld and index in self.dirty
+        is_extra = self.running is not None and index >= self.running.replicas
+        was_in_the_way = (self.turn_withheld or is_extra) and index in self.dirty
         self.dirty.discard(index)
-        if summary is None:
-            return was_in_the_way or self.has_surplus
+        if summary is Departure.OVER and index not in self.extras.gone:
+            self.extras.gone.add(index)
+            return True
+        if not isinstance(summary, Summary):
+            return (was_in_the_way and not is_extra) or self.has_surplus
+        if is_extra:
+            known, self.extras.summaries[index] = self.extras.summaries.get(index), summary
+            return was_in_the_way or summary != known
         before = self.summaries.get(index)
         self.room.note(index, before, summary)
         if before and before.reported and not summary.reported:
@@ -110,7 +123,7 @@ class SetMemory:
                 return
             self.summaries = {i: s for i, s in self.summaries.items() if i < accepted.replicas}
         else:
-            self.summaries = {}
+            self.summaries, self.extras.summaries = {}, {}
         self.running = accepted
 
 
@@ -157,8 +170,12 @@ def plan_set(
     memory.seen = _request(owner)
     if running := memory.running:
         running.witnesses = [witness(kinds.REVISION, revision) for revision in revisions[-1:]]
-        _keep_earlier_templates(plan, memory, running, revisions[:-1])
-        memory.turns = next_turns(running, stored_turns(owner), memory.summaries, memory.dirty)
+        extras, turns = memory.extras, stored_turns(owner)
+        extras.read(owner, running)
+        memory.history.update(plan, running, revisions[:-1], _in_use(memory, running, owner))
+        cover = len(set(extras.covering(memory.summaries)) - memory.dirty)
+        memory.turns = next_turns(running, turns, memory.summaries, memory.dirty, cover)
+        extras.resize(running, memory.summaries, memory.turns, now)
         memory.turn_withheld = any(
             summary.wants_turn and index not in memory.turns
             for index, summary in memory.summaries.items()
@@ -171,7 +188,15 @@ def plan_set(
     errors = [refusal for (kind, _), refusal in observed.refusals.items() if kind != kinds.SET.kind]
     summaries, turns = awaiting_set_claims(memory.summaries, observed), memory.turns
     plan_set_status(
-        plan, owner, running, verdicts, summaries, turns, reported=reported, errors=errors
+        plan,
+        owner,
+        running,
+        verdicts,
+        summaries,
+        turns,
+        reported=reported,
+        errors=errors,
+        extras=memory.extras,
     )
     block_owner_deletion(plan, owner, observed)
     return plan
@@ -180,31 +205,24 @@ def plan_set(
 def _is_reported(memory: SetMemory, replicas: int, owner: Obj, children: Iterable[Obj]) -> bool:
     if sum(summary.reported for summary in memory.summaries.values()) < replicas:
         return False
+    extras = stored_extras(owner, replicas).keys() & memory.extras.staying
+    seen = memory.extras.summaries
+    if not (is_observed(owner) or all(index in seen and seen[index].reported for index in extras)):
+        return False
     edited = owner["metadata"]["generation"] > 1 and not is_observed(owner)
-    memory.has_surplus = edited and has_surplus_replicas(owner, replicas, children)
+    memory.has_surplus = edited and has_surplus_replicas(
+        owner, replicas, memory.extras.staying, children
+    )
     return not memory.has_surplus
 
 
-def _keep_earlier_templates(
-    plan: Plan, memory: SetMemory, running: Accepted, revisions: Sequence[Obj]
-) -> None:
-    known, memory.earlier = memory.earlier, {}
-    for revision in revisions:
-        uid = revision["metadata"]["uid"]
-        memory.earlier[uid] = known.get(uid) or _by_hash(Accepted(revision["data"], 0))
-    running.earlier_templates = {
-        h: t for found in memory.earlier.values() for h, t in found.items()
-    }
-    if revisions:
-        in_use = None
-        if len(memory.summaries) == running.replicas:
-            in_use = {found for summary in memory.summaries.values() for found in summary.templates}
-        older = list(zip(revisions, memory.earlier.values(), strict=True))
-        prune_revisions(plan, _by_hash(running), older, in_use)
-
-
-def _by_hash(accepted: Accepted) -> dict[str, PodTemplate]:
-    return {template.hash: template for template in accepted.templates.values()}
+def _in_use(memory: SetMemory, running: Accepted, owner: Obj) -> set[str] | None:
+    """What replicas need of earlier revisions, once all of them have said."""
+    extras = memory.extras
+    if len(memory.summaries) < running.replicas or len(extras.summaries) < len(extras.staying):
+        return None
+    summaries = (*memory.summaries.values(), *extras.summaries.values())
+    return {running.previous_hash(owner) or "", *(name for s in summaries for name in s.templates)}
 
 
 def _request(owner: Obj) -> object:

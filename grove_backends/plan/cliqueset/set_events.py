@@ -7,6 +7,7 @@ from grove_backends.objects.conditions import clip, find
 from grove_backends.objects.meta import status_of
 from grove_backends.objects.writes import Event
 from grove_backends.plan.cliqueset.deadlines import UPDATING
+from grove_backends.plan.cliqueset.extras import FIELD as EXTRAS
 from grove_backends.plan.gang.status import Verdict
 from grove_backends.plan.gang.waiting import needs_attention
 
@@ -34,6 +35,10 @@ def set_events(
         events.append(
             Event("ScaledIn", f"The set goes from {had} replicas to {status['replicas']}")
         )
+    extras, earlier = (_staying(found) for found in (status, stored))
+    events += [Event("ExtraAdded", f"Replica {i} starts as an extra") for i in extras - earlier]
+    gone = (index for index in earlier - extras if index >= status["replicas"])
+    events += [Event("ExtraRemoved", f"The extra replica {index} goes") for index in gone]
     progress, before = status.get("updateProgress", {}), stored.get("updateProgress", {})
     if "updateEndedAt" in progress and before and "updateEndedAt" not in before:
         events.append(Event("UpdateEnded", "Every replica is up to date"))
@@ -43,9 +48,13 @@ def set_events(
         blocked = switch["state"] == "Blocked"
         events.append(Event(f"Switch{switch['state']}", message.strip(), warning=blocked))
     reason = status.get("waiting", {}).get("reason")
-    under_way = progress.get("currentlyUpdating") or switch.get("state") == "Moving"
+    under_way = extras or progress.get("currentlyUpdating") or switch.get("state") == "Moving"
     if under_way and needs_attention(reason) and reason != stored.get("waiting", {}).get("reason"):
         what = "Switch" if switch.get("state") in ("Moving", "Blocked") else "Update"
         message = f"Nothing further is taken down: {status['waiting']['message']}"
         events.append(Event(f"{what}Stalled", message, warning=True))
     return events
+
+
+def _staying(status: Obj) -> set[int]:
+    return {e.get("replicaIndex", 0) for e in status.get(EXTRAS, ()) if not e.get("leaving")}

@@ -5,20 +5,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from grove_backends.api.types import Obj
 from grove_backends.objects.clock import stamp
 from grove_backends.objects.conditions import clip
-from grove_backends.plan.cliqueset.accepted import Accepted
+from grove_backends.plan.cliqueset.accepted import GENERATION_HASH, Accepted
+from grove_backends.plan.cliqueset.extras import Extras
 from grove_backends.plan.cliqueset.summary import Summary
 from grove_backends.plan.gang.observed import Waiting
 from grove_backends.plan.gang.waiting import foremost
 from grove_backends.plan.policy.progress import is_open
 
-GENERATION_HASH = "currentGenerationHash"
+PAUSED = "updateStrategy.paused is set; resume it with: grove-backends rollout resume"
 _SCOPE = ("inScopeStandalonePodCliques", "inScopePodCliqueScalingGroups")
 
 
 def switch_status(
-    accepted: Accepted, seen: Sequence[Summary], stored: Obj, waiting: Waiting | None
+    accepted: Accepted,
+    seen: Sequence[Summary],
+    stored: Obj,
+    waiting: Waiting | None,
+    extras: Extras,
 ) -> Obj:
-    gangs = [gang for summary in seen for gang in summary.gangs]
+    gangs = [gang for summary in seen[accepted.partition :] for gang in summary.gangs]
     moving = [gang for gang in gangs if not gang.arrived]
     before: Obj = stored.get("switch", {})
     if not moving and not before:
@@ -39,7 +44,12 @@ def switch_status(
         elif accepted.on_delete:
             state, message = "Moving", "under OnDelete a gang moves once all its pods are deleted"
         else:
-            state, message = "Moving", waiting.message if waiting else ""
+            state, message = (
+                "Moving",
+                PAUSED if accepted.paused else waiting.message if waiting else "",
+            )
+    elif extras.wanted and before.get("state") == "Moving":
+        state, message = "Moving", "the extra replica has yet to go"
     return {
         "target": target,
         "movedGangs": moved,
@@ -55,12 +65,14 @@ def update_progress(
     stored: Obj,
     summaries: Mapping[int, Summary] | None,
     turns: Sequence[int],
+    extras: Extras,
     now: float,
 ) -> Obj:
     progress: Obj = dict(stored.get("updateProgress", {}))
     entries = {e["replicaIndex"]: e for e in progress.pop("currentlyUpdating", ())}
     new_hash = stored.get(GENERATION_HASH, accepted.generation_hash)
-    if new_hash != accepted.generation_hash or (turns and not (entries or is_open(progress))):
+    begins = (turns or extras.wanted) and not (entries or is_open(progress))
+    if new_hash != accepted.generation_hash or begins:
         scope = {key: progress[key] for key in _SCOPE if key in progress}
         progress = {"updateStartedAt": stamp(now), **scope}
     if not progress:
@@ -84,7 +96,7 @@ def update_progress(
             totalPodCliqueScalingGroupsCount=sum(summary.groups[1] for summary in seen),
         )
     if "updateEndedAt" not in progress:
-        awaited = _awaited(accepted, summaries, turns)
+        awaited = _awaited(accepted, summaries, turns, extras)
         if awaited is None:
             progress["updateEndedAt"] = stamp(now)
         elif awaited:
@@ -110,19 +122,29 @@ def _with_message(entry: Obj, summaries: Mapping[int, Summary]) -> Obj:
 
 
 def _awaited(
-    accepted: Accepted, summaries: Mapping[int, Summary] | None, turns: Sequence[int]
+    accepted: Accepted,
+    summaries: Mapping[int, Summary] | None,
+    turns: Sequence[int],
+    extras: Extras,
 ) -> str | None:
     """What the update waits for: empty if not yet known, None if it is over."""
     if summaries is None:
-        return "" if accepted.rolling or turns else None
+        return "" if accepted.rolling or turns or extras.wanted else None
     unfinished = [
         index
         for index, s in summaries.items()
-        if s.wants_turn or (accepted.rolling and not (s.updated and s.available))
+        if s.wants_turn
+        or (accepted.rolling and index >= accepted.partition and not (s.updated and s.steady))
     ]
     if not turns and not unfinished:
-        return None
+        return "the extra replica has yet to go" if extras.wanted else None
+    if accepted.paused and not turns:
+        return PAUSED
     index = turns[0] if turns else min(unfinished, key=lambda i: (summaries[i].available, i))
     summary = summaries[index]
+    if summary.available and (extra := extras.waiting()):
+        return extra.message
     why = summary.waiting.message if summary.waiting else summary.translated[2]
+    if not why and (summary.settling or any(found.settling for found in extras.seen())):
+        why = "new pods have not been ready for minReadySeconds yet"
     return f"replica {index}: {why or 'its pods are being replaced'}"

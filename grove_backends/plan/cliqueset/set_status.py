@@ -3,20 +3,22 @@
 from collections.abc import Iterable, Mapping, Sequence
 from heapq import nsmallest
 
+from grove_backends.api.base import dump_changed
 from grove_backends.api.types import Obj
 from grove_backends.objects import kinds
 from grove_backends.objects.clock import seconds, stamp
 from grove_backends.objects.conditions import clip, condition, find, with_foreign
 from grove_backends.objects.meta import status_of
 from grove_backends.objects.writes import Plan
-from grove_backends.plan.cliqueset.accepted import Accepted
+from grove_backends.plan.cliqueset.accepted import GENERATION_HASH, PREVIOUS_HASH, Accepted
 from grove_backends.plan.cliqueset.child_status import selector
 from grove_backends.plan.cliqueset.deadlines import UPDATING, in_progress
+from grove_backends.plan.cliqueset.extras import FIELD as EXTRAS
+from grove_backends.plan.cliqueset.extras import Extras
 from grove_backends.plan.cliqueset.readiness import PROGRESSING, is_ready, readiness
 from grove_backends.plan.cliqueset.reported import is_observed, is_refused
 from grove_backends.plan.cliqueset.set_events import set_events
 from grove_backends.plan.cliqueset.set_progress import (
-    GENERATION_HASH,
     switch_status,
     update_progress,
 )
@@ -64,6 +66,7 @@ def plan_set_status(
     reported: bool = True,
     errors: Iterable[Waiting] = (),
     adoption: Obj | None = None,
+    extras: Extras | None = None,
 ) -> None:
     """`verdicts` are the conditions that the set's own spec decides, and `errors` its own writes'.
 
@@ -87,11 +90,19 @@ def plan_set_status(
         # Until every replica has been seen, after a restart say, the old figures stand.
         seen = [summaries[i] for i in sorted(summaries)]
         complete = len(seen) == accepted.replicas
-        status["replicas"] = accepted.replicas
+        status["replicas"], extras = accepted.replicas, extras or Extras()
+        previous = (
+            None if complete and all(s.updated for s in seen) else accepted.previous_hash(owner)
+        )
+        listed = [dump_changed(extra) for extra in extras.wanted]
+        status.update({PREVIOUS_HASH: previous, EXTRAS: listed or None})
+        status = {key: value for key, value in status.items() if value is not None}
+        # Until the extras too have been seen, nothing says that a replica has no stand-in.
+        complete &= len(extras.seen()) == len(extras.staying) or listed != stored.get(EXTRAS)
         if complete:
             status = {key: value for key, value in status.items() if key not in _SUMMED}
-            status.update(_sums(accepted, seen, errors, stored, plan.now))
-            verdicts = _verdicts(seen, verdicts)
+            status.update(_sums(accepted, seen, extras, errors, stored, plan.now))
+            verdicts = _verdicts(seen, status["availableReplicas"], verdicts)
         elif find(owner, "Accepted").get("reason") == "LimitExceeded" and verdicts["Accepted"][0]:
             verdicts["Accepted"] = (False, "LimitExceeded", find(owner, "Accepted")["message"])
         if behind and not complete:
@@ -100,14 +111,14 @@ def plan_set_status(
             status["updatedReplicas"] = 0
         status[GENERATION_HASH] = accepted.generation_hash
         progress = update_progress(
-            accepted, stored, summaries if complete else None, turns, plan.now
+            accepted, stored, summaries if complete else None, turns, extras, plan.now
         )
         if progress:
             status["updateProgress"] = progress
         if complete or is_open(progress) != (
             find(owner, UPDATING).get("status", "False") != "False"
         ):
-            overdue = _overdue(plan, owner, accepted, seen, progress) if complete else ""
+            overdue = _overdue(plan, owner, accepted, seen, extras, progress) if complete else ""
             verdicts[UPDATING] = in_progress(is_open(progress), overdue)
         if complete and not behind:
             ready = is_ready(accepted, seen, verdicts, status)
@@ -124,20 +135,28 @@ def plan_set_status(
     # These record no decision: a new set's first status, and one that is about to be overtaken.
     new = stored.keys() <= {"observedGeneration"} and generation == 1
     plan.status_can_wait = (new or behind) and bool(verdicts["Accepted"][0])
-    plan.status(kinds.SET, owner, status, events, urgent=turns != stored_turns(owner))
+    decides = turns != stored_turns(owner) or status.get(EXTRAS) != stored.get(EXTRAS)
+    plan.status(kinds.SET, owner, status, events, urgent=decides)
 
 
 def _overdue(
-    plan: Plan, owner: Obj, accepted: Accepted, seen: Sequence[Summary], progress: Obj
+    plan: Plan,
+    owner: Obj,
+    accepted: Accepted,
+    seen: Sequence[Summary],
+    extras: Extras,
+    progress: Obj,
 ) -> str:
     if found := next((summary.overdue for summary in seen if summary.overdue), ""):
         return found
     # Replicas that are down may leave no turn to give, and then no replica's clock runs.
     down = find(owner, "Available")
     stuck = is_open(progress) and "currentlyUpdating" not in progress
-    if not (stuck and accepted.progress_deadlines and down.get("status") == "False"):
+    causes = [extra.added_at for extra in extras.wanted] if extras.waiting() else []
+    causes += [down.get("lastTransitionTime")] if down.get("status") == "False" else []
+    if not (stuck and accepted.progress_deadlines and causes) or accepted.paused:
         return ""
-    since = max(seconds(down.get("lastTransitionTime")), seconds(progress.get("updateStartedAt")))
+    since = max(map(seconds, (*causes, progress.get("updateStartedAt"))))
     late = plan.reached(since + 1 + max(accepted.progress_deadlines))
     return "no replica has had a turn within progressDeadline" if late else ""
 
@@ -159,12 +178,13 @@ def _type(entry: Obj) -> str:
     return str(entry["type"])
 
 
-def _verdicts(seen: Sequence[Summary], own: Mapping[str, Verdict]) -> dict[str, Verdict]:
-    down = [summary for summary in seen if not summary.serving]
+def _verdicts(
+    seen: Sequence[Summary], serving: int, own: Mapping[str, Verdict]
+) -> dict[str, Verdict]:
     available: Verdict = (True, "Available", "")
-    if down:
-        why = foremost(summary.waiting for summary in down)
-        message = _available(len(seen) - len(down), len(seen))
+    if serving < len(seen):
+        why = foremost(summary.waiting for summary in seen if not summary.serving)
+        message = _available(serving, len(seen))
         available = (
             (False, why.reason, f"{message}; {why.message}") if why else (False, "Pending", message)
         )
@@ -181,20 +201,29 @@ def _verdicts(seen: Sequence[Summary], own: Mapping[str, Verdict]) -> dict[str, 
 
 
 def _sums(
-    accepted: Accepted, seen: Sequence[Summary], errors: Iterable[Waiting], stored: Obj, now: float
+    accepted: Accepted,
+    seen: Sequence[Summary],
+    extras: Extras,
+    errors: Iterable[Waiting],
+    stored: Obj,
+    now: float,
 ) -> Obj:
     gangs = [gang for summary in seen for gang in summary.gangs]
     listed = nsmallest(_GANGS_LISTED, gangs, key=lambda gang: gang.phase == "Running")
-    waiting = foremost(s.waiting for s in seen if not s.available) or foremost(
-        s.waiting for s in seen
+    waiting = (
+        foremost(s.waiting for s in seen if not s.available)
+        or extras.waiting()
+        or foremost(s.waiting for s in seen)
     )
+    with_extras = [*seen, *extras.seen()]
     optional = {
         "podGangStatuses": [{"name": gang.name, "phase": gang.phase} for gang in listed],
-        "lastErrors": _errors([*errors, *(e for s in seen for e in s.errors)], stored, now),
-        "switch": switch_status(accepted, seen, stored, waiting),
+        "lastErrors": _errors([*errors, *(e for s in with_extras for e in s.errors)], stored, now),
+        "switch": switch_status(accepted, seen, stored, waiting, extras),
     }
     return {
-        "availableReplicas": sum(summary.serving for summary in seen),
+        # An extra counts only for the replica that it stands in for.
+        "availableReplicas": min(sum(summary.serving for summary in with_extras), len(seen)),
         "updatedReplicas": sum(summary.available and summary.updated for summary in seen),
         "backend": ",".join(sorted({gang.backend for gang in gangs})) or accepted.backend,
         **as_status(waiting),

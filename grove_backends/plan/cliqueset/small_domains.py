@@ -56,15 +56,15 @@ class SmallDomains:
         layout, constraint = self._layout, self._accepted.template.topology_constraint
         yield _Scope("", constraint, layout.gangs[0].cliques, layout.cliques())
         if clique.group and (constraint := clique.group.template.topology_constraint):
-            unit = self._units[_unit(clique)]
-            yield _Scope(_unit(clique), constraint, unit, unit)
+            unit = self._units[clique.unit]
+            yield _Scope(clique.unit, constraint, unit, unit)
         yield _Scope(clique.name, clique.template.topology_constraint, [clique], [clique])
 
     @cached_property
     def _units(self) -> Mapping[str, Sequence[CliqueLayout]]:
         units = defaultdict(list)
         for clique in self._layout.cliques():
-            units[_unit(clique)].append(clique)
+            units[clique.unit].append(clique)
         return units
 
     def _too_small(self, key: str, least: _Demand, whole: _Demand) -> list[str]:
@@ -91,19 +91,15 @@ class SmallDomains:
 
     def _pod(self, clique: CliqueLayout) -> Amounts:
         if (name := clique.template.name) not in self._requests:
-            requests = pod_requests(self._accepted.templates[name].pod_spec)
+            requests = pod_requests(self._accepted.pod_template(name).pod_spec)
             self._requests[name] = amounts({**requests, "pods": "1"})
         return self._requests[name]
 
     def _shares_a_node(self, clique: CliqueLayout) -> str | None:
         required = self._accepted.required_key
         if clique.group and required(clique.group.template.topology_constraint) == HOSTNAME:
-            return _unit(clique)
+            return clique.unit
         return clique.name if required(clique.template.topology_constraint) == HOSTNAME else None
-
-
-def _unit(clique: CliqueLayout) -> str:
-    return f"{clique.group.name}/{clique.group_index}" if clique.group else ""
 
 
 @lru_cache(maxsize=4096)

@@ -1,6 +1,7 @@
 """The little that a set needs to know of each of its replicas."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import NamedTuple
 
 from grove_backends.plan.gang.observed import Waiting
@@ -40,7 +41,7 @@ class Summary:
     cliques: tuple[int, int]
     groups: tuple[int, int]
     gangs: tuple[GangSummary, ...]
-    # The hashes of earlier templates that its cliques still have.
+    # What it needs of earlier revisions, in the words of `Accepted.offers`.
     templates: tuple[str, ...]
     translated: Verdict
     enforced: Verdict
@@ -55,3 +56,22 @@ class Summary:
     overdue: str = ""
     # Under Coherent: the standalone cliques and groups that it updates, as the template names them.
     scope: tuple[str, ...] = ()
+    # It is available only by pods that have not been ready for minReadySeconds.
+    settling: bool = False
+    # The rest is told only for a set with maxSurge.
+    # Every pod that can have a node is ready, and has been for minReadySeconds.
+    whole: bool = False
+    ready_pods: int = 0
+    # Its cliques and groups that were scaled: the name in the replica, the size and the template's.
+    sizes: tuple[tuple[str, int, int], ...] = ()
+
+    @property
+    def steady(self) -> bool:
+        return self.available and not self.settling
+
+
+class Departure(Enum):
+    """All that there is to say of an extra replica that is being deleted."""
+
+    UNDER_WAY = auto()
+    OVER = auto()

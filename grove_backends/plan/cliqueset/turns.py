@@ -15,9 +15,13 @@ def stored_turns(owner: Obj) -> list[int]:
 
 
 def next_turns(
-    accepted: Accepted, turns: Sequence[int], summaries: Mapping[int, Summary], dirty: Set[int]
+    accepted: Accepted,
+    turns: Sequence[int],
+    summaries: Mapping[int, Summary],
+    dirty: Set[int],
+    cover: int = 0,
 ) -> list[int]:
-    """A `dirty` replica may have gone down since its summary was made."""
+    """A `dirty` replica may have gone down since its summary was made. `cover` extras serve."""
     turns = [index for index in turns if 0 <= index < accepted.replicas]
     if len(summaries) < accepted.replicas:
         return turns
@@ -25,13 +29,13 @@ def next_turns(
     if any(s.wants_turn and _fails(s) for i, s in summaries.items() if i not in turns):
         # Waiting for room may take for ever, and must not keep a mended template from others.
         turns = [index for index in turns if not _waits_for_room(summaries[index])]
-    budget = accepted.spec.update_strategy.max_unavailable
+    budget = accepted.spec.update_strategy.max_unavailable + cover
     # A replica that is down for reasons of its own uses up the budget all the same.
-    down = {*turns, *(index for index, summary in summaries.items() if not summary.available)}
+    down = {*turns, *(index for index, summary in summaries.items() if not summary.steady)}
     waiting = [i for i, summary in summaries.items() if summary.wants_turn and i not in turns]
     for index in sorted(waiting, key=lambda i: (summaries[i].scheduled, summaries[i].available, i)):
         maybe_down = down.union(i for i in dirty if i != index and i in summaries)
-        if len(turns) >= budget or (index not in down and len(maybe_down) >= budget):
+        if len(turns) >= max(1, budget) or (index not in down and len(maybe_down) >= budget):
             break
         turns.append(index)
         down.add(index)
@@ -47,4 +51,6 @@ def _waits_for_room(summary: Summary) -> bool:
 
 
 def _keeps_turn(accepted: Accepted, summary: Summary) -> bool:
-    return summary.wants_turn or summary.busy or (accepted.rolling and not summary.available)
+    if summary.wants_turn or summary.busy or (accepted.max_surge and not summary.whole):
+        return True
+    return accepted.rolling and not summary.available

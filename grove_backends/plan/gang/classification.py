@@ -39,9 +39,12 @@ class Classifier:
         return cohort is not None and cohort.closed
 
     def is_current(self, pod: Pod) -> bool:
-        return self._template_hash(pod) == self.request.latest
+        request = self.request
+        return self._template_hash(pod) == request.latest and pod.uid not in request.strays
 
-    def role(self, pod_names: Mapping[int, str], pods: Mapping[str, Pod]) -> Role:
+    def role(
+        self, pod_names: Mapping[int, str], pods: Mapping[str, Pod], extras: Sequence[int] = ()
+    ) -> Role:
         members: dict[int, Classified] = {}
         others, finished, mislabelled = [], {}, {}
         sound: dict[PodLabels, bool] = {}
@@ -72,7 +75,7 @@ class Classifier:
         if named < len(pods):
             taken = set(pod_names.values())
             others += [self._other(pod, None) for name, pod in pods.items() if name not in taken]
-        return self._counted(pod_names, members, others, finished)
+        return self._counted(pod_names, members, others, finished, extras)
 
     def _counted(
         self,
@@ -80,10 +83,11 @@ class Classifier:
         members: Mapping[int, Classified],
         others: Sequence[Classified],
         finished: Mapping[int, Finished],
+        extras: Sequence[int],
     ) -> Role:
-        request, latest = self.request, self.request.latest
+        request, latest, strays = self.request, self.request.latest, self.request.strays
         states = [member.state for member in members.values()]
-        outdated = [member for member in members.values() if member.template_hash != latest]
+        outdated = [m for m in members.values() if m.template_hash != latest or m.pod.uid in strays]
         return Role(
             request=request,
             status=self.status,
@@ -101,6 +105,7 @@ class Classifier:
             bound=len(states) - states.count(State.PENDING) + len(finished),
             ready=states.count(State.READY) + len(finished),
             failing=states.count(State.FAILING),
+            extras=extras,
         )
 
     def _other(self, pod: Pod, index: int | None) -> Classified:

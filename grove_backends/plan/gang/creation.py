@@ -106,6 +106,7 @@ def _vacancies(gang: Gang, observed: Observed) -> dict[Role, list[int]]:
         role: vacant
         for role in gang.roles
         if role.request.owner
+        and not role.request.draining
         and (vacant := [i for i in role.vacant() if role.pod_names[i] not in observed.pods])
     }
 

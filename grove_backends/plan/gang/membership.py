@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import chain
 
 from grove_backends.api.base import load
@@ -18,7 +19,9 @@ from grove_backends.plan.gang.observed import Objects
 from grove_backends.plan.gang.pod import Pod
 from grove_backends.plan.gang.pod_names import (
     assign_names,
+    assign_with_extras,
     step_around_stuck,
+    stored_extras,
     stored_names,
     with_adopted,
 )
@@ -59,7 +62,7 @@ def under(gang: Gang, record: Record) -> Gang:
     statuses = [role.status for role in gang.roles]
     classifiers = _classifiers(gang.request, record, statuses, votes, gang.stuck_before)
     roles = [
-        classifier.role(role.pod_names, pods)
+        classifier.role(role.pod_names, pods, role.extras)
         for classifier, role, pods in zip(classifiers, gang.roles, own, strict=True)
     ]
     return _gang(
@@ -93,21 +96,29 @@ def _observe(
     roles, events, shrinks = [], [], False
     for role, classifier, pods in zip(request.roles, classifiers, own, strict=True):
         listed, finished = references.get(role.name, ()), classifier.status.finished
+        marked = stored_extras(role.name, listed)
         if any("index" in r for r in listed) or any(
             pod.adopted_index is not None for pod in pods.values()
         ):
             listed = with_adopted(role, listed, pods, finished)
         stored = stored_names(role.name, listed)
-        held = assign_names(
-            role, stored, pods, finished, classifier.is_retired, classifier.is_current
+        assign = partial(
+            assign_names,
+            pods=pods,
+            finished=finished,
+            is_retired=classifier.is_retired,
+            is_current=classifier.is_current,
         )
+        held, extras = assign_with_extras(role, stored, marked, pods, assign)
         if stuck:
             held, renamed = step_around_stuck(role.name, held, stuck, finished)
             events += renamed
-        if len(stored) > role.size:
-            shrinks, message = True, f"{role.name} goes from {len(stored)} pods to {role.size}"
-            events.append(Event("ScaledIn", message))
-        roles.append(classifier.role(held, pods))
+        if (had := len(stored) - len(marked)) > (size := role.size - role.extra):
+            events.append(Event("ScaledIn", f"{role.name} goes from {had} pods to {size}"))
+        if marked and (unused := sum(index not in held for index in marked)):
+            events.append(Event("ExtraRemoved", f"{role.name} gives up {unused} extra pods"))
+        shrinks |= len(stored) > role.size
+        roles.append(classifier.role(held, pods, extras))
     return _gang(request, record, roles, leftovers, shrinks, stuck_before, events)
 
 

@@ -1,7 +1,7 @@
 """A gang as one plan sees it. All of it is frozen."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -30,6 +30,14 @@ class RoleRequest(NamedTuple):
     indexed: bool = False
     # How many pods come before its own in its replica of a scaling group, if it is in one.
     offset: int | None = None
+    # How many of `size` are there only for an update's surge.
+    extra: int = 0
+    # The UIDs of pods that are outdated for where they run, whatever their template.
+    strays: Set[str] = frozenset()
+    # Its replica of a scaling group has other members, or another gang, than the spec asks for.
+    misshapen: bool = False
+    # It gets no new pod, as it is about to be laid out anew.
+    draining: bool = False
 
 
 class GangRequest(NamedTuple):
@@ -110,6 +118,8 @@ class Role:
     bound: int
     ready: int
     failing: int
+    # The indices of the extras, in order.
+    extras: Sequence[int] = ()
 
     @property
     def filled(self) -> int:
@@ -158,6 +168,24 @@ class Role:
     @property
     def serving(self) -> int:
         return self.ready + sum(pod.ready for pod in self.outgoing) if self.others else self.ready
+
+    def without_extras(self) -> "Role":
+        if not self.extras:
+            return self
+        extras = set(self.extras)
+        states = [self.members[index].state for index in extras if index in self.members]
+        return replace(
+            self,
+            size=self.size - len(extras),
+            pod_names={i: name for i, name in self.pod_names.items() if i not in extras},
+            members={i: member for i, member in self.members.items() if i not in extras},
+            others=[other for other in self.others if other.pod_index not in extras],
+            outdated=[member for member in self.outdated if member.pod_index not in extras],
+            bound=self.bound - len(states) + states.count(State.PENDING),
+            ready=self.ready - states.count(State.READY),
+            failing=self.failing - states.count(State.FAILING),
+            extras=(),
+        )
 
     def vacant(self) -> list[int]:
         if self.filled == self.size:

@@ -16,6 +16,7 @@ _START_FAULTS = {"CreateContainerConfigError", "CreateContainerError", "RunConta
 # The API server makes a name from a prefix, which it cuts to this length, and five such characters.
 _LONGEST_PREFIX = 58
 _GENERATED = re.compile(r"[bcdfghjklmnpqrstvwxz2456789]{5}")
+_COST = re.compile(r"-?[0-9]{1,10}")
 
 # The labels that are the same on every pod that a PodClique ever has.
 CLIQUE_LABELS = (
@@ -76,6 +77,9 @@ class Pod(NamedTuple):
     adopted_index: int | None = None
     # Its node affinity keeps it out of domains that are too small for its peers.
     avoids_domains: bool = False
+    # While it is ready: no earlier than it became so.
+    ready_at: float = 0.0
+    deletion_cost: int = 0
 
     @property
     def given_up(self) -> bool:
@@ -144,11 +148,17 @@ def parse_pod(obj: Obj) -> Pod:
         awaits_start=notes.get(labels.MAY_START) != "true"
         and any(v["name"] == labels.WAITER_VOLUME for v in spec.get("volumes") or ()),
         bound_at=(seconds(scheduled.get("lastTransitionTime")) or created_at) if node else 0.0,
-        ended_at=_ended_at(meta, created_at) if phase == "Failed" else 0.0,
+        ended_at=_reported_at(meta, created_at) if phase == "Failed" else 0.0,
         trouble=None if ready else _trouble(phase, spec, status, conditions, containers),
         adopted_index=_adopted_index(meta["name"], spec.get("hostname", "")),
         avoids_domains=labels.AVOIDS in notes,
+        ready_at=_reported_at(meta, created_at) if ready else 0.0,
+        deletion_cost=_deletion_cost(notes.get(labels.DELETION_COST, "")),
     )
+
+
+def _deletion_cost(text: str) -> int:
+    return int(text) if text and _COST.fullmatch(text) else 0
 
 
 def _adopted_index(name: str, hostname: str) -> int | None:
@@ -201,7 +211,7 @@ def _is_failing(status: Obj) -> bool:
     )
 
 
-def _ended_at(meta: Obj, created_at: float) -> float:
+def _reported_at(meta: Obj, created_at: float) -> float:
     """When the API server took its last status. The times in the status are by a node's clock."""
     writes = (m for m in meta.get("managedFields", ()) if m.get("subresource") == "status")
     return max([created_at, *(seconds(write.get("time")) for write in writes)])

@@ -1,7 +1,7 @@
 """Which pod holds each index of a role, and which indices go when it shrinks."""
 
 from collections.abc import Callable, Container, Mapping, Sequence
-from itertools import count
+from itertools import count, islice
 
 from grove_backends.api import names
 from grove_backends.api.types import Obj
@@ -32,14 +32,25 @@ def stored_names(role: str, references: Sequence[Obj]) -> dict[int, str]:
     return {index: name for index, name in indexed if index is not None}
 
 
-def references(role: str, namespace: str, held: Mapping[int, str]) -> list[Obj]:
-    """What `stored_names` reads."""
-    return [
-        {"namespace": namespace, "name": name}
+def stored_extras(role: str, references: Sequence[Obj]) -> list[int]:
+    return sorted(
+        stored_names(role, [reference for reference in references if "extra" in reference])
+    )
+
+
+def references(
+    role: str, namespace: str, held: Mapping[int, str], extras: Sequence[int] = ()
+) -> list[Obj]:
+    """What `stored_names` and `stored_extras` read."""
+    found: dict[int, Obj] = {
+        index: {"namespace": namespace, "name": name}
         if name == f"{role}-{index}" or index_of(role, name) == index
         else {"namespace": namespace, "name": name, "index": index}
         for index, name in held.items()
-    ]
+    }
+    for index in extras:
+        found[index]["extra"] = True
+    return list(found.values())
 
 
 def with_adopted(
@@ -62,6 +73,36 @@ def with_adopted(
         elif index < request.size or index in finished or not request.indexed:
             checked.append({"name": names.pod(request.name, index)})
     return checked
+
+
+def assign_with_extras(
+    request: RoleRequest,
+    stored: dict[int, str],
+    marked: Sequence[int],
+    pods: Mapping[str, Pod],
+    assign: Callable[..., dict[int, str]],
+) -> tuple[dict[int, str], list[int]]:
+    """Also returns which indices are extras. `marked` were, and `assign` is for the others."""
+    if not (request.extra or marked):
+        return assign(request, stored), []
+    size = request.size - request.extra
+    if not stored:
+        # The PodGang was lost.
+        stored = assign(request, stored)
+        marked = sorted(stored)[size:]
+    # A scale-out makes extras ordinary before it adds any pod.
+    extras = list(marked[max(0, size - len(stored) + len(marked)) :])
+    set_aside = {stored[index] for index in extras}
+    held = assign(
+        request._replace(size=size),
+        {index: name for index, name in stored.items() if name not in set_aside},
+        pods={name: pod for name, pod in pods.items() if name not in set_aside},
+    )
+    extras = [index for index in extras if index not in held][: request.extra]
+    free = (index for index in count(size) if index not in held and index not in stored)
+    extras += islice(free, request.extra - len(extras))
+    added = {index: stored.get(index) or names.pod(request.name, index) for index in extras}
+    return dict(sorted({**held, **added}.items())), sorted(extras)
 
 
 def assign_names(
@@ -97,7 +138,8 @@ def assign_names(
         if pod is None or pod.deleted_at is not None or is_retired(pod):
             return (0, index in finished, -index)
         phase = _PHASE_ORDER.get(pod.phase, 3)
-        return (1, bool(pod.node), phase, pod.ready, is_current(pod), -pod.created_at, -index)
+        health = bool(pod.node), phase, pod.ready
+        return (1, *health, pod.deletion_cost, is_current(pod), -pod.created_at, -index)
 
     if len(held) > request.size:
         for index in sorted(held, key=worth)[: len(held) - request.size]:

@@ -68,7 +68,7 @@ def podgang_of(gang: Gang, manifest: Obj, registry: Registry) -> Obj:
     podgroups = [
         {
             **group,
-            "podReferences": references(role.name, namespace, role.pod_names),
+            "podReferences": references(role.name, namespace, role.pod_names, role.extras),
             **({"firstCohort": role.first_cohort} if role.first_cohort else {}),
         }
         for group, role in zip(manifest["spec"]["podgroups"], gang.roles, strict=True)

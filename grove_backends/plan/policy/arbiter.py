@@ -13,7 +13,9 @@ from grove_backends.plan.policy.intents import (
     Hold,
     Intent,
     Move,
+    Remove,
     Replace,
+    Resize,
     Restart,
     Selection,
     Start,
@@ -29,6 +31,9 @@ class Ruling:
     granted: dict[Gang, list[Granted]] = field(default_factory=dict)
     # Steps to store now, and to take in a later plan.
     selections: list[Selection] = field(default_factory=list)
+    # By the name of the clique or group: its new number of extras; those to scale to zero.
+    extras: dict[str, int] = field(default_factory=dict)
+    removed: set[str] = field(default_factory=set)
     wake_at: list[float] = field(default_factory=list)
     # For the set, which hands out turns: some intent needs one, or holds a gang.
     wants_turn: bool = False
@@ -36,10 +41,17 @@ class Ruling:
 
 
 def arbitrate(
-    intents: Iterable[Intent], *, has_turn: bool, admitted: Callable[[Sequence[Disruption]], bool]
+    intents: Iterable[Intent],
+    *,
+    has_turn: bool,
+    admitted: Callable[[Sequence[Disruption]], bool],
+    may_step: bool = True,
 ) -> Ruling:
-    """`admitted` says whether the API server would take the successors of these intents' pods."""
-    arbiter = _Arbiter(has_turn, admitted)
+    """`admitted` says whether the API server would take the successors of these intents' pods.
+
+    Unless it `may_step`, the turn is good only for pods that do not serve.
+    """
+    arbiter = _Arbiter(has_turn, has_turn and may_step, admitted)
     for intent in intents:
         arbiter.consider(intent)
     return arbiter.ruling
@@ -48,6 +60,7 @@ def arbitrate(
 @dataclass
 class _Arbiter:
     has_turn: bool
+    may_step: bool
     admitted: Callable[[Sequence[Disruption]], bool]
     ruling: Ruling = field(default_factory=Ruling)
     # The updates that are under way in each gang, with "" for anything else.
@@ -63,6 +76,13 @@ class _Arbiter:
             self.ruling.holds = True
         elif isinstance(intent, Selection):
             self.ruling.selections.append(intent)
+        elif isinstance(intent, Resize):
+            if self.may_step or not intent.grows:
+                self.ruling.extras[intent.owner] = intent.extra
+        elif isinstance(intent, Remove):
+            self.ruling.wants_turn |= intent.cost is not Cost.FREE
+            if self._allows(intent.cost):
+                self.ruling.removed.add(intent.owner)
         elif isinstance(intent, Together):
             self._disrupt(intent.parts)
         elif isinstance(intent, Disruption):
@@ -87,10 +107,12 @@ class _Arbiter:
                 self._grant(part)
 
     def _is_affordable(self, intent: Disruption) -> bool:
-        if intent.cost is not Cost.STEP:
-            return self.has_turn or intent.cost is Cost.FREE
         own = {intent.update} if intent.update else set()
-        return self.has_turn and self.busy[intent.gang] <= own
+        undisturbed = intent.cost is not Cost.STEP or self.busy[intent.gang] <= own
+        return self._allows(intent.cost) and undisturbed
+
+    def _allows(self, cost: Cost) -> bool:
+        return {Cost.FREE: True, Cost.TURN: self.has_turn, Cost.STEP: self.may_step}[cost]
 
     def _grant(self, intent: Granted) -> None:
         self.ruling.granted.setdefault(intent.gang, []).append(intent)

@@ -81,7 +81,22 @@ class Replace(Disruption):
 class Together(NamedTuple):
     """Several parts of one step, in one gang or more. All are granted, or none."""
 
-    parts: Sequence[Restart | Replace]
+    parts: Sequence[Restart | Move | Replace]
+
+
+class Resize(NamedTuple):
+    """Changes how many extras a standalone clique or a group has. More need the turn."""
+
+    owner: str
+    extra: int
+    grows: bool = False
+
+
+class Remove(NamedTuple):
+    """Scales a standalone clique or a group that the spec no longer has to zero."""
+
+    owner: str
+    cost: Cost
 
 
 class EndMove(NamedTuple):
@@ -120,4 +135,17 @@ class WakeAt(NamedTuple):
     time: float
 
 
-Intent = Restart | Move | Replace | Together | Selection | EndMove | Start | Defer | Hold | WakeAt
+Intent = (
+    Restart
+    | Move
+    | Replace
+    | Together
+    | Selection
+    | Resize
+    | Remove
+    | EndMove
+    | Start
+    | Defer
+    | Hold
+    | WakeAt
+)

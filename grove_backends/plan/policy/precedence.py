@@ -75,7 +75,7 @@ def _stepping(replica: Replica) -> Iterator[Role]:
             yield from gang.roles
     for clique in replica.standalone:
         role = clique.role
-        taken = role.bound < (clique.selection.ready_before or 0)
+        taken = role.without_extras().bound < (clique.selection.ready_before or 0)
         if clique.selection.current is not None and taken:
             yield role
     for group in replica.groups:

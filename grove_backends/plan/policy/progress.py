@@ -8,9 +8,10 @@ from grove_backends.api.podclique import SelectedPods
 from grove_backends.api.scalinggroup import SelectedReplicas
 from grove_backends.api.types import Obj
 from grove_backends.objects.meta import status_of
+from grove_backends.objects.writes import Event
 from grove_backends.plan.gang.model import Gang, Role, State
 from grove_backends.plan.gang.pod_names import index_of
-from grove_backends.plan.policy.replica import Replica, roles_of
+from grove_backends.plan.policy.replica import Presence, Replica, roles_of
 
 POD_SELECTION = "readyPodsSelectedToUpdate"
 UNIT_SELECTION = "readyReplicaIndicesSelectedToUpdate"
@@ -30,35 +31,36 @@ class GroupProgress(NamedTuple):
     selection: SelectedReplicas = NO_UNIT
 
 
-def clique_progress(role: Role) -> CliqueProgress:
+def clique_progress(role: Role, *, settling: bool = False) -> CliqueProgress:
     """Of a standalone clique whose outdated pods are to be replaced."""
     status, latest = status_of(role.request.owner), role.request.latest
     progress = status.get("updateProgress", {})
     selection = load(SelectedPods, progress.get(POD_SELECTION)) or NO_POD
     if selection.current is not None:
-        selection = _without(selection, _pod_steps_done(role, selection))
+        selection = _without(selection, _pod_steps_done(role.without_extras(), selection))
     begun = status.get("currentPodTemplateHash", latest) != latest or is_open(progress)
-    unsettled = begun and (selection.current is not None or not role.available or is_unproven(role))
-    return CliqueProgress(role.is_outdated or unsettled, selection)
+    unsettled = selection.current is not None or not role.available or is_unproven(role) or settling
+    return CliqueProgress(role.is_outdated or bool(role.extras) or (begun and unsettled), selection)
 
 
 def group_progress(
-    stored: Obj | None, units: Sequence[Sequence[Role]], *, available: bool
+    stored: Obj | None, units: Sequence[Sequence[Role]], *, available: bool, extra: int = 0
 ) -> GroupProgress:
     """Of a scaling group whose outdated pods are to be replaced."""
     status = status_of(stored)
     progress = status.get("updateProgress", {})
     selection = load(SelectedReplicas, progress.get(UNIT_SELECTION)) or NO_UNIT
-    done = [i for i in selection.under_way if not 0 <= i < len(units) or _unit_step_done(units[i])]
+    own = range(len(units) - extra)
+    done = [i for i in selection.under_way if i not in own or _unit_step_done(units[i])]
     selection = _without(selection, done)
     unsettled = is_open(progress) and (selection.current is not None or not available)
-    return GroupProgress(unsettled or any(map(is_unit_outdated, units)), selection)
+    return GroupProgress(unsettled or extra > 0 or any(map(is_unit_outdated, units)), selection)
 
 
 def is_unit_outdated(unit: Sequence[Role]) -> bool:
     """A group's replica is updated whole, so that leader and workers always match."""
     outdated = any(r.is_outdated or r.template_hash != r.request.latest for r in unit)
-    return outdated and any(role.filled for role in unit)
+    return (outdated or unit[0].request.misshapen) and any(role.filled for role in unit)
 
 
 def is_unproven(role: Role) -> bool:
@@ -75,9 +77,18 @@ def is_moving(replica: Replica, gang: Gang) -> bool:
     return bool(gang.epoch.moved_from) and not gang.serving and not replica.wants_move(gang)
 
 
+def moving_event(gang: Gang) -> Event:
+    source, target = gang.epoch.backend, gang.request.backend
+    message = f"Gang {gang.name} moves from {source} to {target}"
+    return Event("GangMoving", message, backends=(source, target))
+
+
 def has_pods_to_replace(replica: Replica) -> bool:
     """Whether an update or a switch is unfinished, even if it can take no step now."""
-    if not replica.rules.on_delete and any(map(replica.wants_move, replica.gangs)):
+    if replica.rules.frozen:
+        return False
+    leaving = any(part.presence is Presence.LEAVING for part in replica.parts())
+    if not replica.rules.on_delete and (leaving or any(map(replica.wants_move, replica.gangs))):
         return True
     units = (unit for group in replica.groups if group.updating for unit in group.units)
     return any(
@@ -108,13 +119,14 @@ def choose(steps: Sequence[str | int]) -> Obj:
 
 def _pod_steps_done(role: Role, selection: SelectedPods) -> list[str]:
     done, unplaced, unready, latest = [], [], 0, role.request.latest
+    outdated = {member.pod.uid for member in role.outdated}
     for pod in selection.under_way:
         index = index_of(role.name, pod)
         if index is None or index not in role.pod_names:
             done.append(pod)
         elif finished := role.finished.get(index):
             done += [pod] if finished.template_hash == latest else []
-        elif (member := role.members.get(index)) and member.template_hash != latest:
+        elif (member := role.members.get(index)) and member.pod.uid in outdated:
             continue
         elif member is None or member.state is State.PENDING:
             unplaced.append(pod)

@@ -1,7 +1,8 @@
 """One replica of a set, as the policies see it. All of it is frozen."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import NamedTuple
 
 from grove_backends.api.podclique import Failures, SelectedPods
@@ -26,6 +27,39 @@ class Rules(NamedTuple):
     schedule_timeout_seconds: int | None
     failed_pod_seconds: float
     coherent: bool = False
+    # The set is paused, or this replica is below its partition.
+    frozen: bool = False
+
+
+class Cover(Enum):
+    """What the set's extra replicas mean for this one, in its turn."""
+
+    # It may take steps, within the set's maxUnavailable.
+    NONE = auto()
+    # An extra serves in its place, so all that is outdated may go at once.
+    FULL = auto()
+    # It needs an extra and has none, so only what does not serve may go.
+    LACKING = auto()
+
+
+class Presence(Enum):
+    """Of a standalone clique or a group, in a replica that ran before an edit of the shape."""
+
+    STAYING = auto()
+    # It was added, and has not been available yet. The replica is available without it.
+    JOINING = auto()
+    # It was removed, and runs on until the rest is up to date.
+    LEAVING = auto()
+    # It was removed, and either never joined or has been scaled to zero since.
+    WITHDRAWN = auto()
+
+    @property
+    def removed(self) -> bool:
+        return self in (Presence.LEAVING, Presence.WITHDRAWN)
+
+    @property
+    def needed(self) -> bool:
+        return self in (Presence.STAYING, Presence.LEAVING)
 
 
 class Pace(NamedTuple):
@@ -36,6 +70,7 @@ class Pace(NamedTuple):
     # The user has chosen that, so all that is on its way up counts as down.
     strict: bool = False
     deadline_seconds: float | None = None
+    max_surge: int = 0
 
 
 DEFAULT_PACE = Pace()
@@ -67,6 +102,17 @@ class Clique:
     # A quota, a refusal, a taken name or another's step may keep its missing pods from being made.
     obstructed: bool = False
     pace: Pace = DEFAULT_PACE
+    presence: Presence = Presence.STAYING
+    # The indices whose pod has not been ready for `minReadySeconds` yet.
+    young: Set[int] = frozenset()
+    # Some pods of a scope that it is in are outside the domain that an edit requires.
+    scattered: bool = False
+    # Its own required domain must move, so its pods cannot go one at a time.
+    moves_whole: bool = False
+
+    @property
+    def steady(self) -> bool:
+        return self.role.ready - len(self.young) >= self.role.minimum
 
     @property
     def name(self) -> str:
@@ -89,6 +135,13 @@ class Group:
     selection: SelectedReplicas
     breach: Breach
     pace: Pace = DEFAULT_PACE
+    presence: Presence = Presence.STAYING
+    # How many of the last units are there only for an update's surge.
+    extra: int = 0
+
+    @property
+    def steady(self) -> bool:
+        return sum(all(clique.steady for clique in unit) for unit in self.units) >= self.minimum
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -110,6 +163,7 @@ class Replica:
     lacks_domain: bool
     # Another replica's step needs the room that its spares wait for.
     gives_way: bool = False
+    cover: Cover = Cover.NONE
 
     @property
     def base(self) -> Gang:
@@ -117,9 +171,14 @@ class Replica:
 
     @property
     def available(self) -> bool:
-        return all(clique.role.available for clique in self.standalone) and all(
-            group.available_units >= group.minimum for group in self.groups
-        )
+        return all(is_available(part) for part in self.needed())
+
+    def parts(self) -> list[Clique | Group]:
+        return [*self.groups, *self.standalone]
+
+    def needed(self) -> list[Clique | Group]:
+        """The parts without which it is not available."""
+        return [part for part in self.parts() if part.presence.needed]
 
     def cliques(self) -> Iterator[Clique]:
         yield from self.standalone
@@ -128,8 +187,7 @@ class Replica:
                 yield from unit
 
     def updating(self) -> list[Clique | Group]:
-        parts: list[Clique | Group] = [*self.groups, *self.standalone]
-        return [part for part in parts if part.updating]
+        return [part for part in self.parts() if part.updating]
 
     def may_restart(self, gang: Gang) -> bool:
         """Nothing is taken down that could not start again, nor before it can be recorded."""
@@ -138,7 +196,7 @@ class Replica:
     def wants_move(self, gang: Gang) -> bool:
         requested = gang.request.backend
         possible = gang.stored is not None and requested not in self.refusing
-        return possible and requested != gang.epoch.backend
+        return possible and requested != gang.epoch.backend and not self.rules.frozen
 
     @property
     def room_kept_until(self) -> float | None:
@@ -162,6 +220,10 @@ class Replica:
         # One that has run before need not wait while the base gang replaces a pod.
         has_run = gang.was_scheduled or gang.epoch.number > 0
         return (base.scheduled or (base.was_scheduled and has_run)) and not self.lacks_domain
+
+
+def is_available(part: Clique | Group) -> bool:
+    return part.available_units >= part.minimum if isinstance(part, Group) else part.role.available
 
 
 def roles_of(unit: Sequence[Clique]) -> list[Role]:

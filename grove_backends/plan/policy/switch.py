@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from grove_backends.objects.writes import Event
-from grove_backends.plan.gang.model import Gang
 from grove_backends.plan.policy.intents import Cost, EndMove, Hold, Intent, Move
-from grove_backends.plan.policy.progress import is_moving
-from grove_backends.plan.policy.replica import Replica
+from grove_backends.plan.policy.progress import is_moving, moving_event
+from grove_backends.plan.policy.replica import Cover, Replica
 
 
 def intents(replica: Replica) -> Iterator[Intent]:
@@ -17,20 +16,15 @@ def intents(replica: Replica) -> Iterator[Intent]:
     wanting = [gang for gang in replica.gangs if replica.wants_move(gang)]
     idle = [gang for gang in wanting if not gang.holds_nodes]
     for gang in idle:
-        yield Move(gang=gang, event=_moving(gang))
+        yield Move(gang=gang, event=moving_event(gang))
     # Under OnDelete a gang moves only once the user has deleted its pods.
     running = [] if replica.rules.on_delete else [gang for gang in wanting if gang.holds_nodes]
     under_way = idle or any(is_moving(replica, gang) for gang in replica.gangs)
-    if running and not under_way:
+    young = bool(running) and any(clique.young for clique in replica.cliques())
+    if running and not (under_way or young or replica.cover is Cover.FULL):
         # What is down already costs least; the base gang, which the others need, costs most.
         gang = min(running, key=lambda gang: (gang.available, gang is replica.base))
         if replica.may_start(gang):
-            yield Move(gang=gang, cost=Cost.STEP, event=_moving(gang), dry_run=gang.roles)
+            yield Move(gang=gang, cost=Cost.STEP, event=moving_event(gang), dry_run=gang.roles)
     if running or under_way:
         yield from map(Hold, replica.gangs)
-
-
-def _moving(gang: Gang) -> Event:
-    source, target = gang.epoch.backend, gang.request.backend
-    message = f"Gang {gang.name} moves from {source} to {target}"
-    return Event("GangMoving", message, backends=(source, target))

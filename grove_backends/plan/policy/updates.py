@@ -16,6 +16,7 @@ from grove_backends.plan.policy.intents import (
     Cost,
     Hold,
     Intent,
+    Move,
     Replace,
     Restart,
     Selection,
@@ -23,20 +24,24 @@ from grove_backends.plan.policy.intents import (
     WakeAt,
 )
 from grove_backends.plan.policy.progress import choose, is_unit_outdated, is_unproven
-from grove_backends.plan.policy.replica import Clique, Group, Replica, roles_of
+from grove_backends.plan.policy.replica import Clique, Cover, Group, Replica, roles_of
 
 # A pod that has neither a node nor a refusal from its scheduler after this long is not waited for.
 _PLACEMENT_SECONDS = 30.0
 
 
 def updates_of(replica: Replica) -> list["Update"]:
-    return [
-        GroupUpdate(replica, part) if isinstance(part, Group) else CliqueUpdate(replica, part)
-        for part in replica.updating()
-    ]
+    """Those that go slot by slot."""
+    if replica.rules.frozen or replica.cover is Cover.FULL:
+        return []
+    return [update_of(replica, part) for part in replica.updating()]
 
 
-def as_one(parts: Sequence[Restart | Replace]) -> Intent:
+def update_of(replica: Replica, part: Clique | Group) -> "Update":
+    return GroupUpdate(replica, part) if isinstance(part, Group) else CliqueUpdate(replica, part)
+
+
+def as_one(parts: Sequence[Restart | Move | Replace]) -> Intent:
     return parts[0] if len(parts) == 1 else Together(parts)
 
 
@@ -51,6 +56,9 @@ class Update(ABC):
     taken: list[int]
     # The slots that use up its budget.
     down: set[int]
+    # The slots of its surge, which none of the above includes. Those of them that it can count on.
+    extras: Sequence[int]
+    covering: set[int]
 
     def __init__(self, replica: Replica, part: Clique | Group) -> None:
         self._replica, self.pace = replica, part.pace
@@ -60,12 +68,24 @@ class Update(ABC):
 
     @property
     def room(self) -> int:
-        return max(0, self.pace.max_unavailable - len(self.down))
+        cover = max(0, len(self.covering) - len(self.lacking() - self.down)) if self.covering else 0
+        return max(0, self.pace.max_unavailable + cover - len(self.down))
+
+    @abstractmethod
+    def lacking(self) -> set[int]:
+        """The slots, extras apart, that it cannot count on."""
+
+    @abstractmethod
+    def placeless(self) -> set[int]:
+        """Those of them that have been refused a node or a quota."""
 
     def mend(self) -> Iterator[Intent]:
         """Holds the gangs that it is busy in, and replaces what is outdated and does not serve."""
         yield from self._mend()
-        yield from sorted(self._timers)[:1]
+        yield from self.timers()
+
+    def timers(self) -> list[WakeAt]:
+        return sorted(self._timers)[:1]
 
     @abstractmethod
     def _mend(self) -> Iterator[Intent]: ...
@@ -108,8 +128,10 @@ class Update(ABC):
 class CliqueUpdate(Update):
     def __init__(self, replica: Replica, clique: Clique) -> None:
         super().__init__(replica, clique)
-        self._clique, self._role, role = clique, clique.role, clique.role
-        self.minimum, self.serving = role.minimum, role.ready
+        self._clique, self._role = clique, clique.role
+        self._own = role = clique.role.without_extras()
+        self.minimum, self.serving, self.extras = role.minimum, role.ready, clique.role.extras
+        self.covering = set(filter(self._is_steady, self.extras))
         ready = [m for m in role.outdated if m.state is State.READY]
         ready.sort(key=lambda m: (m.pod.created_at, len(m.pod.name), m.pod.name))
         self.outdated = [m.pod_index for m in ready if m.pod_index is not None]
@@ -118,10 +140,27 @@ class CliqueUpdate(Update):
         self.down = {*self.taken, *(i for i, m in role.members.items() if m.state in unready)}
         if self.pace.strict and role.bound < role.filled:
             self.down.update(self._unplaced_yet(role))
+        self.down.update(index for index in clique.young if index in role.members)
+        if clique.moves_whole and self.pace.max_unavailable < role.size:
+            self.outdated = []
+
+    def _is_steady(self, index: int) -> bool:
+        member = self._role.members.get(index)
+        return bool(member and member.state is State.READY) and index not in self._clique.young
+
+    def lacking(self) -> set[int]:
+        own = self._own
+        return {i for i in own.pod_names if not self._is_steady(i) and i not in own.finished}
+
+    def placeless(self) -> set[int]:
+        own = self._own
+        pending = {index for index, m in own.members.items() if m.state is State.PENDING}
+        refused = own.vacant() if self._clique.obstructed else ()
+        return pending.difference(self._unplaced_yet(own)).union(refused)
 
     def _mend(self) -> Iterator[Intent]:
         role, gang = self._role, self._clique.gang
-        if self.taken or is_unproven(role):
+        if self.taken or is_unproven(role) or self._clique.young:
             yield Hold(gang, self._name)
         if not self._replica.may_restart(gang):
             return
@@ -139,7 +178,7 @@ class CliqueUpdate(Update):
         return (
             self._replica.may_restart(gang)
             and role.ready + len(self.taken) >= role.minimum
-            and len(self.outdated) == len(role.outdated)
+            and all(member.state is State.READY for member in role.outdated)
             # Successors that do not exist yet have not spent the quota that is theirs.
             and all(index in role.members for index in self.taken)
             and _is_at_rest(self._replica, gang)
@@ -160,7 +199,7 @@ class CliqueUpdate(Update):
         ]
 
     def selection(self, slots: Sequence[int]) -> Selection:
-        role = self._role
+        role = self._own
         # By hostname, as an adopted pod's name does not give its index.
         fields = choose([names.pod(role.name, slot) for slot in slots])
         fields["ready_before"] = role.ready + len(self.taken) if slots else None
@@ -177,17 +216,33 @@ class GroupUpdate(Update):
             for index, roles in enumerate(self._roles)
             if (lacking := [role for role in roles if not role.available])
         }
+        self.extras = range(size := len(group.units) - group.extra, len(group.units))
+        self._young = {i for i, unit in enumerate(group.units) if any(c.young for c in unit)}
+        self.covering = set(filter(self._is_whole, self.extras))
         self.outdated = [
             index
-            for index, roles in enumerate(self._roles)
+            for index, roles in enumerate(self._roles[:size])
             if index not in self._unavailable and is_unit_outdated(roles)
         ]
         self._split_selection(group.selection.under_way)
         unproven = (i for i, roles in self._unavailable.items() if any(map(is_unproven, roles)))
-        self._busy = {*self.taken, *unproven}
+        self._busy = {*self.taken, *unproven, *self._young}
         self.down = set(self._busy)
         if self.pace.strict:
             self.down.update(filter(self._may_come_up, self._unavailable))
+        self.down.difference_update(self.extras)
+
+    def _is_whole(self, slot: int) -> bool:
+        """An extra stands in for a replica once all its pods that have nodes are ready."""
+        ready = all(role.available and role.ready == role.bound for role in self._roles[slot])
+        return ready and slot not in self._young
+
+    def lacking(self) -> set[int]:
+        return {*self._unavailable, *self._young, *self.taken}.difference(self.extras)
+
+    def placeless(self) -> set[int]:
+        own = (slot for slot in self._unavailable if slot not in self.extras)
+        return {slot for slot in own if not self._may_come_up(slot)}
 
     def _may_come_up(self, slot: int) -> bool:
         roles, unit = self._roles[slot], self._group.units[slot]
