@@ -1,11 +1,14 @@
 """The little that planning needs of nodes: their labels, and how large each domain is."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
+
+import orjson
 
 from grove_backends.api.quantity import parse_quantity
 from grove_backends.api.types import Obj
+from grove_backends.backends.marks import REQUIRED
 from grove_backends.objects.meta import labels_of
 
 # Resources by name, in thousandths.
@@ -20,6 +23,8 @@ class Node(NamedTuple):
     labels: Mapping[str, str]
     # Empty while it is cordoned.
     allocatable: Amounts
+    # The key, value and effect of those that keep pods away.
+    taints: tuple[tuple[str, str, str], ...] = ()
 
 
 def amounts(resources: Mapping[str, str]) -> Amounts:
@@ -30,13 +35,60 @@ def amounts(resources: Mapping[str, str]) -> Amounts:
 def parse_node(obj: Obj) -> Node:
     cordoned = obj.get("spec", {}).get("unschedulable")
     allocatable = {} if cordoned else obj.get("status", {}).get("allocatable", {})
-    return Node(labels_of(obj), amounts(allocatable))
+    taints = (
+        (t["key"], t.get("value", ""), t["effect"]) for t in obj.get("spec", {}).get("taints", ())
+    )
+    return Node(
+        labels_of(obj), amounts(allocatable), tuple(t for t in taints if t[2] != "PreferNoSchedule")
+    )
 
 
-def domains_of(nodes: Iterable[Node], key: str) -> Domains:
+def placement_of(pod_spec: Obj) -> bytes:
+    """What says which nodes a pod may use, as text, by which answers can be remembered."""
+    affinity = pod_spec.get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED, {})
+    fields = [
+        pod_spec.get("nodeSelector", {}),
+        affinity.get("nodeSelectorTerms", []),
+        pod_spec.get("tolerations", []),
+    ]
+    return orjson.dumps(fields, option=orjson.OPT_SORT_KEYS)
+
+
+def _admits(node: Node, selector: Obj, terms: Sequence[Obj], tolerations: Sequence[Obj]) -> bool:
+    tests = (term.get("matchExpressions", ()) for term in terms or [{}])
+    return (
+        selector.items() <= node.labels.items()
+        and any(all(_meets(node.labels, test) for test in term) for term in tests)
+        and all(any(_tolerates(t, *taint) for t in tolerations) for taint in node.taints)
+    )
+
+
+def _meets(labels: Mapping[str, str], test: Obj) -> bool:
+    """Gt and Lt are taken to hold."""
+    value, values = labels.get(test.get("key", "")), test.get("values", ())
+    verdicts = {
+        "In": value in values,
+        "NotIn": value not in values,
+        "Exists": value is not None,
+        "DoesNotExist": value is None,
+    }
+    return verdicts.get(test.get("operator", ""), True)
+
+
+def _tolerates(toleration: Obj, key: str, value: str, effect: str) -> bool:
+    named = toleration.get("key", "") in ("", key) and toleration.get("effect", "") in ("", effect)
+    return named and (
+        toleration.get("operator") == "Exists" or toleration.get("value", "") == value
+    )
+
+
+def domains_of(nodes: Iterable[Node], key: str, placements: Collection[bytes] = ()) -> Domains:
+    """Of the nodes that any of the `placements` may use, or of all."""
+    wishes = [orjson.loads(placement) for placement in placements]
     sizes: dict[str, Counter[Amounts]] = defaultdict(Counter)
     for node in nodes:
-        if node.allocatable and (value := node.labels.get(key)):
+        value = node.labels.get(key)
+        if node.allocatable and value and (not wishes or any(_admits(node, *w) for w in wishes)):
             sizes[value][node.allocatable] += 1
     alike = defaultdict(list)
     for value, counted in sizes.items():

@@ -54,5 +54,6 @@ class World:
     cluster: Cluster
     settings: Settings = field(default_factory=Settings)
     node_labels: Callable[[str], Mapping[str, str]] = lambda _: {}
-    domains: Callable[[str], Domains] = lambda _: {}
+    # By node label, among the nodes that pods of these placements may use.
+    domains: Callable[[str, frozenset[bytes]], Domains] = lambda _key, _placements: {}
     translations: Memo = field(default_factory=Memo, init=False)

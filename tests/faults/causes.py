@@ -63,27 +63,38 @@ class PodEvents:
         of_set, of_gang, group = "podcliquesets/s/status", f"podgangs/{gang}", f"s-{replica}-g"
         peers = [p for p in state[POD].values() if name_of(p).startswith(f"{parts['clique']}-")]
         others = sum(is_live(p) for p in peers if name_of(p) != name_of(pod))
+        strategy, cliques = (
+            owner["spec"].get("updateStrategy", {}),
+            owner["spec"]["template"]["cliques"],
+        )
+        surges = any("rollingUpdate" in found for found in cliques)
         if int(replica) >= owner["spec"]["replicas"]:
             yield SCALE, Notice("ScaledIn", "The set goes", of_set)
+            for cause in (ROLL, SWITCH) if "maxSurge" in strategy else ():
+                yield cause, Notice("ExtraRemoved", f"replica {replica} goes", of_set)
+            return
+        if parts["role"] not in (found["name"] for found in cliques):
+            yield ROLL, Notice("ScaledIn", f"{parts['clique']} goes", of_gang)
         elif unit and _is_beyond(int(unit), state[GROUP].get(group)):
             carrier = f"podcliquescalinggroups/{group}/status"
             yield SCALE, Notice("ScaledIn", f"{group} goes", carrier)
+            yield from [(ROLL, Notice("ExtraRemoved", f"{group} gives up", carrier))] * surges
         elif _is_beyond(others, state[CLIQUE].get(parts["clique"])):
             yield SCALE, Notice("ScaledIn", f"{parts['clique']} goes", of_gang)
+            if surges and not unit:
+                yield ROLL, Notice("ExtraRemoved", f"{parts['clique']} gives up", of_gang)
 
         if label(pod, labels.BACKEND) != label(owner, labels.BACKEND):
             yield SWITCH, Notice("GangMoving", f"Gang {gang} moves", of_gang)
 
         # A group's replica is updated whole.
-        prefix = f"{group}-{unit}-" if unit else f"s-{replica}-"
-        if any(
-            self._images.get(prefix + c["name"]) not in (None, _image(c))
-            for c in owner["spec"]["template"]["cliques"]
-            if unit or c["name"] == parts["role"]
-        ):
+        prefix = f"{group}-{unit}-"
+        images = {c["name"]: self._images.get(prefix + c["name"]) for c in cliques} if unit else {}
+        images[parts["role"]] = pod["spec"]["containers"][0]["image"]
+        if any(images.get(c["name"]) not in (None, _image(c)) for c in cliques):
             of_unit = Notice("Updating", f"Replica {unit} of {group} ", of_gang)
             turn = Notice("ReplicaUpdating", f"turn of replica {replica}", of_set)
-            yield ROLL, of_unit if unit else turn
+            yield ROLL, of_unit if unit and "maxSurge" not in strategy else turn
 
 
 def _image(clique):

@@ -57,10 +57,11 @@ class Story(Watched):
         self._deleted, self._fewest_available = Counter(), self._replicas
         step = self._steps.pop(0)
         if self._pods:
-            # Ownerless pods make a clique grow to hold them, which would undo a scale-in.
-            self.surroundings.meddle(self._manifest(), self._pods, may_orphan=step != self._scale)
+            self.surroundings.meddle(
+                self._manifest(), self._pods, may_orphan=self._may_orphan(step)
+            )
         self._replaced = step()
-        self.surroundings.fit_quota(sum(self._expected_cliques().values()))
+        self.surroundings.fit_quota(self._most_pods())
 
     def converged(self):
         """Raises AssertionError, saying what differs, until everything is as it should be."""
@@ -72,18 +73,18 @@ class Story(Watched):
             "backend": self._backend,
             "waiting": None,
         }
-        _same("the set's status", {key: status.get(key) for key in wanted}.items(), wanted.items())
+        same("the set's status", {key: status.get(key) for key in wanted}.items(), wanted.items())
         errors = {error["code"] for error in status.get("lastErrors", ())}
-        _same("errors", errors, ["WriteUndone"] * self.surroundings.has_policy)
+        same("errors", errors, ["WriteUndone"] * self.surroundings.has_policy)
         assert condition(live, "Ready").get("status") == "True", condition(live, "Ready")
         assert status.get("switch", {}).get("state", "Done") == "Done", status["switch"]
         assert "updateEndedAt" in status.get("updateProgress", ["updateEndedAt"]), status
         pods = self.cluster.list("Pod")
         expected = self._expected_pods(surviving=set(map(name_of, pods)))
-        _same(
+        same(
             "pods",
             [(name_of(p), _image(p), label(p, labels.BACKEND), is_ready(p)) for p in pods],
-            [(n, self._images[r], self._backend, True) for n, r in expected.items()],
+            [(n, self._image_of(r), self._backend, True) for n, r in expected.items()],
         )
         self._check_children(live, pods)
         self._previous, self._pods = self._pods, {name_of(pod): uid_of(pod) for pod in pods}
@@ -92,9 +93,9 @@ class Story(Watched):
 
     def verify(self):
         self.check()
-        _same("deletions of Ready pods", self._deleted.elements(), self._to_go)
+        same("deletions of Ready pods", self._deleted.elements(), self._to_go)
         renewed = [name for name, uid in self._previous.items() if self._pods.get(name) != uid]
-        _same("pods that are gone or new", renewed, self._to_go)
+        same("pods that are gone or new", renewed, self._to_go)
         if self._replaced:
             down = self._replicas - self._fewest_available
             assert down <= 1, f"{down} replicas were down at once, and maxUnavailable is 1"
@@ -105,8 +106,18 @@ class Story(Watched):
         self.cluster.delete("PodCliqueSet", "s")
 
     def gone(self):
-        _same("what is left", leftovers(self.cluster), [])
+        same("what is left", leftovers(self.cluster), [])
         return True
+
+    def _may_orphan(self, step):
+        """Ownerless pods make a clique grow to hold them, which would undo a scale-in."""
+        return step != self._scale
+
+    def _most_pods(self):
+        return sum(self._expected_cliques().values())
+
+    def _image_of(self, role):
+        return self._images.get(role, "app:0")
 
     def _take_stock(self):
         super()._take_stock()
@@ -144,10 +155,13 @@ class Story(Watched):
     def _roll(self):
         roles = self._random.sample(sorted(self._images), self._random.randint(1, 3))
         self.told.append(f"roll {', '.join(roles)}")
-        self._images |= dict.fromkeys(roles, "app:1")
+        self._images |= dict.fromkeys(roles, f"app:{len(self._steps) + 1}")
         template = {"cliques": self._manifest()["spec"]["template"]["cliques"]}
         self._user_makes(ROLL)
         self.cluster.patch("PodCliqueSet", "s", {"spec": {"template": template}})
+        return self._pods_of(roles)
+
+    def _pods_of(self, roles):
         # A group's replica is updated whole.
         touched = {*roles, *(_GROUPED if set(roles) & set(_GROUPED) else ())}
         return {name for name, role in self._expected_pods().items() if role in touched}
@@ -199,30 +213,30 @@ class Story(Watched):
         extras = [
             f"{g}-{i}" for g, units in self._expected_groups().items() for i in range(units - 1)
         ]
-        _same("services", map(name_of, services), bases)
-        _same("gangs", map(name_of, gangs), bases + extras)
-        _same("cliques", _counts(cliques, "readyReplicas"), self._expected_cliques().items())
-        _same("groups", _counts(groups, "availableReplicas"), self._expected_groups().items())
+        same("services", map(name_of, services), bases)
+        same("gangs", map(name_of, gangs), bases + extras)
+        same("cliques", _counts(cliques, "readyReplicas"), self._expected_cliques().items())
+        same("groups", _counts(groups, "availableReplicas"), self._expected_groups().items())
         named = [
             (name_of(gang), reference["name"])
             for gang in gangs
             for role in gang["spec"]["podgroups"]
             for reference in role["podReferences"]
         ]
-        _same("pod references", named, [(label(p, labels.PODGANG), name_of(p)) for p in pods])
+        same("pod references", named, [(label(p, labels.PODGANG), name_of(p)) for p in pods])
         objects = [obj for kind in self._scheduler_kinds for obj in self.cluster.list(kind)]
         in_use = set(map(_cohort, pods))
-        _same("unused groups", [name_of(o) for o in objects if _cohort(o) not in in_use], [])
+        same("unused groups", [name_of(o) for o in objects if _cohort(o) not in in_use], [])
         owners = set(map(uid_of, (live, *cliques, *groups, *gangs)))
         orphans = [
             f"{obj['kind']} {name_of(obj)}"
             for obj in (*pods, *cliques, *groups, *gangs, *services, *objects)
             if not any(o["uid"] in owners for o in obj["metadata"].get("ownerReferences", ()))
         ]
-        _same("orphans", orphans, [])
+        same("orphans", orphans, [])
 
 
-def _same(what, found, wanted):
+def same(what, found, wanted):
     found, wanted = Counter(map(str, found)), Counter(map(str, wanted))
     extra, missing = list((found - wanted).elements()), list((wanted - found).elements())
     assert found == wanted, f"{what}: unexpected {extra}, missing {missing}"

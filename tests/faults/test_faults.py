@@ -1,4 +1,4 @@
-"""Sets are created, scaled, rolled and switched while everything that can go wrong does.
+"""Sets are created, scaled, rolled, reshaped and switched while everything that can go wrong does.
 
 Seeds run side by side, each in its own namespace, and share what befalls the operator. A seed
 fixes its set and steps, and a batch the dice of the proxy; timing still differs between runs.
@@ -14,6 +14,7 @@ from grove_backends.sandbox import BlockingSandbox
 from grove_backends.testing.cluster import Cluster
 from tests.faults import bystanders, disruptions
 from tests.faults.story import STEPS, Story
+from tests.faults.surge_story import SurgeStory
 from tests.support.proxy import STORM, Fault, FaultProxy
 
 # A silent watch and a lapsed lease each take a long time to notice, so only the soak has them.
@@ -98,7 +99,8 @@ def set_up(stack, seeds, start_operator):
         return cluster
 
     for seed in seeds:
-        story = stack.enter_context(Story(seed, namespace(f"seed-{seed}"), scene.wire))
+        kind = SurgeStory if seed % 3 == 0 else Story
+        story = stack.enter_context(kind(seed, namespace(f"seed-{seed}"), scene.wire))
         story.surroundings.enter(stack, sandbox)
         scene.stories.append(story)
     finished = bystanders.FinishedWork(namespace("finished"), scene.wire)

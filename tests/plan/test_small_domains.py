@@ -1,8 +1,9 @@
 """A gang's first pods stay out of a domain that could never hold all that must join them."""
 
 from dataclasses import replace
+from functools import partial
 
-from grove_backends.backends.marks import REQUIRED
+from grove_backends.backends.marks import REQUIRED, require_node_label
 from grove_backends.objects import kinds
 from grove_backends.plan.nodes import domains_of, parse_node
 from grove_backends.sandbox.nodes import RACK
@@ -13,11 +14,11 @@ from tests.support.topology import binding, within
 IN_A_RACK, ON_A_NODE = within("rack"), within("host")
 
 
-def node(rack, gpus=8, *, cordoned=False):
+def node(rack, gpus=8, *, cordoned=False, taints=()):
     allocatable = {"cpu": "64", "pods": "110", "nvidia.com/gpu": str(gpus)}
     return {
         "metadata": {"labels": {RACK: rack}},
-        "spec": {"unschedulable": cordoned},
+        "spec": {"unschedulable": cordoned, "taints": taints},
         "status": {"allocatable": allocatable},
     }
 
@@ -26,10 +27,12 @@ def racks(**sizes):
     return [node(rack) for rack, size in sizes.items() for _ in range(size)]
 
 
+TAINTED = [*racks(small=2), *[node("large", taints=[{"key": "k", "effect": "NoSchedule"}])] * 3]
+
+
 def started(manifest, nodes):
     """No pod gets a node."""
-    domains = domains_of(map(parse_node, nodes), RACK)
-    scene = Scene(manifest, replace(WORLD, domains=lambda key: domains if key == RACK else {}))
+    scene = Scene(manifest, replace(WORLD, domains=partial(domains_of, [*map(parse_node, nodes)])))
     scene.bindings, scene.no_room = {"fabric": binding()}, ("a", "x")
     return scene.run()
 
@@ -81,6 +84,22 @@ def scaled_gangs(units=3, gpus=8, pods=1, **on_clique):
         "a-group-replicas-spares": (
             pcs(clique("a", 3, 1, gpus=8), groups=[group("x", "a", 1, 1, **IN_A_RACK)]),
             racks(small=2, large=3),
+            "small",
+        ),
+        "the-large-one-is-not-selected": (
+            scaled_gangs(pod={"nodeSelector": {RACK: "small"}}),
+            racks(small=2, large=3),
+            "",
+        ),
+        "the-large-one-fails-an-affinity": (
+            scaled_gangs(pod=require_node_label({}, RACK, "small")),
+            racks(small=2, large=3),
+            "",
+        ),
+        "the-large-one-is-tainted": (scaled_gangs(), TAINTED, ""),
+        "and-that-is-tolerated": (
+            scaled_gangs(pod={"tolerations": [{"key": "k", "operator": "Exists"}]}),
+            TAINTED,
             "small",
         ),
         "only-preferred": (

@@ -145,6 +145,8 @@ class Run:
             keys = self.meddling.sample(EDITED_LABELS, self.meddling.choice([1, 1, 2, 7]))
             value = self.meddling.choice([None, "other"])
             self.model.relabel(name, {key: value for key in keys if key in present})
+            # Its age now tells its template, and ages are known to the second.
+            self.model.now += 1
 
     def is_on_record(self, pod):
         tags, objects = self.model.true_labels(pod), self.model.objects

@@ -531,3 +531,12 @@ def test_a_set_with_no_replicas_only_loses_its_finalizer():
     left = Left(small(replicas=0))
 
     assert [write.body["metadata"]["finalizers"] for write in left.next_writes()] == [None]
+
+
+def test_a_size_that_is_not_the_templates_is_named():
+    left = Left(small())
+    assert not any("keep their size" in note for note in left.review().notes)
+
+    left.edit(with_clique(left.owner, "a", spec={"replicas": 4}))
+
+    assert any("s-0-a (2, not 4)" in note for note in left.review().notes)

@@ -182,3 +182,19 @@ def test_the_set_shows_a_warning_until_it_is_mended_and_has_one_event():
 
     assert condition(model.owner, "Accepted")["message"] == ""
     assert [e.message for e in model.events if e.reason == "SpecWarning"] == [accepted["message"]]
+
+
+@pytest.mark.parametrize(
+    ("place", "variable", "warned"),
+    [
+        ("readinessProbe", "GROVE_PCLQ_NAME", False),
+        ("readinessProbe", "GROVE_PCLQ_POD_INDEX", True),
+        ("preStop", "GROVE_PCLQ_NAME", True),
+    ],
+)
+def test_the_kubelet_fills_in_less_in_probes_and_hooks(place, variable, warned):
+    action = {place: {"exec": {"command": ["check", f"$({variable})"]}}}
+
+    found = warnings(container(**({"lifecycle": action} if place == "preStop" else action)))
+
+    assert [f"sh -c '... ${variable} ...'" in warning for warning in found] == [True] * warned

@@ -189,7 +189,7 @@ class Invariants:
 
     def states(self):
         """The objects by kind and name, after each event since the mark."""
-        return (state for change, _, state in self._replay() if change.version > self._marked)
+        return (state for change, _, state in self.replay() if change.version > self._marked)
 
     def lowest_available(self, manifest):
         """The fewest available replicas of that set. Call `mark()` once it is up."""

@@ -26,7 +26,8 @@ class Variable(NamedTuple):
     field: str
     name: str
     # Kubernetes expands it, or a shell does, or a shell that is told what to do without it.
-    by: Literal["kubernetes", "shell", "default"]
+    # In a probe Kubernetes expands only a variable with a plain value, and in a hook none.
+    by: Literal["kubernetes", "shell", "default", "probe", "hook"]
 
 
 class Key(NamedTuple):
@@ -63,7 +64,12 @@ def _used(path: str, container: Obj) -> Iterator[Variable]:
     assigned = {a or b for _, text in lines for a, b in _ASSIGNED.findall(text)}
     for at, text in lines:
         code = _COMMENT.sub("", text)
-        yield from _expanded(at, code, own)
+        if at.startswith(f"{path}.lifecycle."):
+            yield from (found._replace(by="hook") for found in _expanded(at, code, set()))
+        elif ".exec.command[" in at:
+            yield from (found._replace(by="probe") for found in _expanded(at, code, own))
+        else:
+            yield from _expanded(at, code, own)
         for found in _in_shell(at, code):
             if found.name not in own and found.name not in assigned:
                 yield found

@@ -112,7 +112,8 @@ class Extras:
             else extra.model_copy(update={} if sizes is None or extra.leaving else {"sizes": sizes})
             for extra in self.wanted
         ]
-        if sizes is not None:
+        # What serves nothing needs no stand-in, which might only take its room.
+        if sizes is not None and any(summaries[index].ready_pods for index in waiting):
             used = {extra.replica_index for extra in self.wanted} | self.gone
             free = (index for index in count(accepted.replicas) if index not in used)
             more = min(useful - len(staying), accepted.max_surge - len(used))

@@ -78,7 +78,9 @@ def _outside(pods: Sequence[Pod], key: str, world: World) -> tuple[str, list[str
     counted = Counter(tags[key] for tags in known.values() if key in tags)
     if known and not counted:
         sizes = (
-            (sum(n for _, n in nodes), v) for nodes, vs in world.domains(key).items() for v in vs
+            (sum(n for _, n in nodes), v)
+            for nodes, vs in world.domains(key, frozenset()).items()
+            for v in vs
         )
         if (largest := max(sizes, default=None)) is None:
             return "", []  # No node has the label, so no successor could start.

@@ -41,6 +41,7 @@ from grove_backends.plan.policy.progress import has_pods_to_replace, is_moving, 
 from grove_backends.plan.policy.replica import (
     Clique,
     Group,
+    Presence,
     Replica,
     is_available,
     roles_of,
@@ -192,7 +193,7 @@ def _is_serving(replica: Replica) -> bool:
 
 def _is_mid_step(part: Clique | Group) -> bool:
     if not part.updating:
-        return False
+        return part.presence is Presence.WITHDRAWN
     if isinstance(part, Group):
         outdated = any(is_unit_outdated(roles_of(unit)) for unit in part.units)
     else:

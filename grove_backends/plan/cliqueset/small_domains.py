@@ -1,7 +1,7 @@
 """Finds the topology domains that have room for a minimum, but never for all that must join it.
 
 A scheduler sees only the minimum, and may well prefer the domain that fits it most tightly.
-Sizes here are upper bounds: they leave out other pods, taints and the pods' own selectors.
+Sizes here are upper bounds: they leave out the pods that run there already.
 """
 
 from collections import Counter, defaultdict
@@ -14,7 +14,7 @@ from grove_backends.api.podcliqueset import TopologyConstraint
 from grove_backends.api.requests import pod_requests
 from grove_backends.plan.cliqueset.layout import CliqueLayout, Layout
 from grove_backends.plan.cliqueset.podgangs import minimum
-from grove_backends.plan.nodes import Amounts, Capacity, amounts
+from grove_backends.plan.nodes import Amounts, Capacity, amounts, placement_of
 from grove_backends.plan.world import World
 
 # Each one is written into every pod.
@@ -47,8 +47,7 @@ class SmallDomains:
             if (key := self._accepted.required_key(constraint)) and key not in chosen:
                 if scope not in self._found:
                     least = self._demand((c, minimum(c)) for c in first)
-                    whole = self._demand((c, c.size) for c in everyone)
-                    self._found[scope] = self._too_small(key, least, whole)
+                    self._found[scope] = self._too_small(key, least, [*everyone])
                 avoided[key].update(self._found[scope])
         return {key: sorted(values) for key, values in avoided.items() if values}
 
@@ -67,10 +66,11 @@ class SmallDomains:
             units[clique.unit].append(clique)
         return units
 
-    def _too_small(self, key: str, least: _Demand, whole: _Demand) -> list[str]:
-        if least == whole:
+    def _too_small(self, key: str, least: _Demand, everyone: Sequence[CliqueLayout]) -> list[str]:
+        if (whole := self._demand((clique, clique.size) for clique in everyone)) == least:
             return []
-        domains = self._world.domains(key)
+        templates = map(self._accepted.pod_template, {clique.template.name for clique in everyone})
+        domains = self._world.domains(key, frozenset(placement_of(t.pod_spec) for t in templates))
         lacking = [capacity for capacity in domains if not _holds(capacity, whole)]
         if len(lacking) == len(domains):
             return []

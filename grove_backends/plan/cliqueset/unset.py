@@ -42,6 +42,8 @@ class Given(NamedTuple):
     variables: Collection[str]
     labels: Collection[str]
     annotations: Collection[str]
+    # The variables that have a plain value.
+    plain: Collection[str]
 
 
 def unset_references(accepted: Accepted, owner: Obj, world: World) -> list[Problem]:
@@ -64,10 +66,12 @@ def given(
     pod = common_pod(layout, clique, bare, world.settings, may_start)
     pins = {labels.HOSTNAME: "any"} if accepted.levels else {}
     pod = in_cohort(pod, Epoch(number=0, backend=accepted.backend), 0, Marks(), pins)
+    variables = pod["spec"]["containers"][0]["env"]
     return Given(
-        [variable["name"] for variable in pod["spec"]["containers"][0]["env"]],
+        [variable["name"] for variable in variables],
         {*labels_of(pod), *index_labels(0, 0 if group else None)},
         {*annotations_of(pod)},
+        [variable["name"] for variable in variables if "value" in variable],
     )
 
 
@@ -93,8 +97,13 @@ class _Check:
                 cause = f"the operator replaces {name} with its own"
                 yield Problem(f"{at}.name", cause, "use a name of your own")
         for field, name, by in references.variables(path, container):
+            if by == "hook" or (by == "probe" and name in own.variables and name not in own.plain):
+                cause = f"Kubernetes does not fill in $({name}) in a {by}"
+                yield Problem(field, cause, f"let a shell do it: sh -c '... ${name} ...'")
+                continue
             if name in own.variables:
                 continue
+            by = "kubernetes" if by == "probe" else by
             effect = _EFFECTS[by]
             if name in written:
                 cause = f"{show(name)} is set further down, so {effect}"

@@ -49,6 +49,14 @@ def occupancy(role: Role, *leaving: State) -> Counter[int | None]:
     return held
 
 
+def unplaced_step(gang: Gang) -> Cohort | None:
+    """The newest cohort of a Coherent update, until all its pods have nodes."""
+    if (step := next((c for c in reversed(gang.epoch.cohorts) if c.step), None)) is None:
+        return None
+    bound = sum(m.cohort == step.id and m.state is not State.PENDING for m in gang.members())
+    return step if bound < sum(step.minimums.values()) else None
+
+
 def is_terminating(objects: Objects, translation: Translation) -> bool:
     found = (objects.get(k, {}).get(obj["metadata"]["name"]) for k, obj in translation.objects)
     return any(stored and is_deleted(stored) for stored in found)

@@ -9,7 +9,12 @@ from grove_backends.backends.core.translation import Translation
 from grove_backends.objects import kinds
 from grove_backends.objects.clock import is_ahead, seconds
 from grove_backends.objects.writes import Plan
-from grove_backends.plan.gang.cohorts import claim_on_vacancies, occupancy, open_cohorts
+from grove_backends.plan.gang.cohorts import (
+    claim_on_vacancies,
+    occupancy,
+    open_cohorts,
+    unplaced_step,
+)
 from grove_backends.plan.gang.hashes import is_recorded
 from grove_backends.plan.gang.membership import cohorts_by_role
 from grove_backends.plan.gang.model import Gang, Role, State
@@ -19,7 +24,7 @@ from grove_backends.plan.gang.workload import Orders, Workload
 _SPARE = Waiting("HeldBack", "spare pods wait until the gang's minimum is placed")
 _OBJECTS = Waiting("HeldBack", "pods wait for the scheduler's objects")
 _PREDECESSORS = Waiting("HeldBack", "new pods wait until the old ones have been deleted")
-_GIVES_WAY = Waiting("HeldBack", "spares wait while an update moves pods into the room it freed")
+_GIVES_WAY = Waiting("HeldBack", "spares wait while needed pods move into the room that was freed")
 PLANNED = Waiting("HeldBack", "it is planned")
 
 
@@ -83,6 +88,7 @@ def open_places(
         return [], hold_back(gang, observed, _PREDECESSORS)
     cohorts, found, held_back = cohorts_by_role(gang.epoch), [], {}
     takes_spares = set() if exact else _open_to_spares(gang, translations)
+    step = unplaced_step(gang) if orders.deferred else None
     for role, vacant in vacancies.items():
         refused = (kinds.CLIQUE.kind, role.name) in observed.refusals
         recorded = refused or is_recorded(workload.template(role).hash, role.status.templates)
@@ -93,6 +99,9 @@ def open_places(
         places, reason = list(_places(role, homes, len(vacant), takes_spares, exact)), _SPARE
         if role.name in orders.deferred:
             places, reason = [(id_, spare) for id_, spare in places if not spare], _GIVES_WAY
+            if step and step.minimums.get(role.name):
+                # An earlier cohort's minimum may have claimed the vacancy of a withdrawn spare.
+                places = [place for place in places if place[0] == step.id]
         ready = [place for place in places if place[0] in in_place]
         if lacking := len(vacant) - len(ready):
             held_back[role.name] = HeldBack(lacking, _OBJECTS if ready != places else reason)

@@ -138,6 +138,12 @@ class Reasons:
             if found.reason == "NoRoom" and (domain := pin_text(self._workload.pins(role))):
                 message = f"there is no room for it in {domain}, where its peers run"
                 return Waiting("Topology", message, found.detail)
+            if found.reason in ("NoRoom", "Topology") and any(pod.avoids_domains for pod in pods):
+                message = (
+                    "there is no room for it in a domain that could hold its spares too; "
+                    "after a minute it may go to a smaller one"
+                )
+                return Waiting("Topology", message, found.detail)
             message = _UNPLACED.get(found.reason, "it is not placed")
             return Waiting(found.reason, message, found.detail)
         if gates := next((message for reason, message in troubles if reason == "Gated"), None):

@@ -41,6 +41,8 @@ def intents(replica: Replica) -> Iterator[Intent]:
         parts = [part for update, slots in rest.items() if slots for part in update.take(slots)]
         if parts and all(replica.may_restart(part.gang) for part in parts):
             yield as_one(parts)
+        elif not parts:
+            yield from _make_room(updates)
     elif not any(update.down for update in updates):
         yield from _begin_batch(replica, updates)
 
@@ -81,6 +83,15 @@ def _begin_batch(replica: Replica, updates: Sequence[Update]) -> Iterator[Intent
     elif all(update.may_take(picks.get(update, ())) for update in updates):
         parts = [p for u, slots in picks.items() if slots for p in u.take(slots, exactly=True)]
         yield as_one(_in_one_cohort(replica, parts) if batch.opens_step else parts)
+
+
+def _make_room(updates: Sequence[Update]) -> Iterator[Intent]:
+    """A step can be short of the room that the pods of an abandoned edit hold."""
+    for update in updates:
+        if update.taken and update.placeless().issuperset(update.taken):
+            slots = update.abandoned(_newest_first(update))[: update.room]
+            if slots and update.may_take(slots):
+                yield as_one(update.take(slots))
 
 
 def _newest_first(update: Update) -> list[int]:

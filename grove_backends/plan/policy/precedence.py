@@ -1,4 +1,4 @@
-"""Keeps spares that have no node out of the room that an update or a switch frees.
+"""Keeps spares that have no node out of the room that a step, or a loss in the base gang, frees.
 
 A scheduler would give that room to whoever has waited longest, and the step would never end.
 """
@@ -6,7 +6,7 @@ A scheduler would give that room to whoever has waited longest, and the step wou
 from collections.abc import Container, Iterator, Sequence, Set
 from enum import Enum, auto
 
-from grove_backends.api.podgang import Cohort
+from grove_backends.plan.gang.cohorts import unplaced_step
 from grove_backends.plan.gang.model import Gang, Role, State
 from grove_backends.plan.policy.intents import Defer, Intent, Replace, Restart, WakeAt
 from grove_backends.plan.policy.progress import is_moving
@@ -69,7 +69,10 @@ def _lacking_successors(replica: Replica) -> set[Role]:
 
 
 def _stepping(replica: Replica) -> Iterator[Role]:
-    """The roles whose serving pods a step has taken, or is about to."""
+    """The roles whose serving pods a step has taken or is about to, or that the base gang lost."""
+    if not replica.base.scheduled:
+        lost = (c for c in replica.cliques() if c.gang is replica.base and not c.role.scheduled)
+        yield from (clique.role for clique in lost if clique.breach.scheduled_once)
     for gang in replica.gangs:
         if is_moving(replica, gang) and not gang.scheduled:
             yield from gang.roles
@@ -97,9 +100,9 @@ def _is_unplaced(gang: Gang) -> bool:
 
 def _spare_pods(gang: Gang, stepping: Container[Role]) -> Iterator[Intent]:
     """A role's own spare is as good as its successor, unless that must start with others."""
-    step, lacking = _unplaced_step(gang), []
+    step, lacking = unplaced_step(gang), []
     for role in gang.roles:
-        own = step.id if step and role in stepping and role.name in step.minimums else None
+        own = step.id if step and role in stepping and step.minimums.get(role.name) else None
         if role.bound == role.size or (own is None and (role in stepping or not role.scheduled)):
             continue
         lacking.append(role)
@@ -108,11 +111,3 @@ def _spare_pods(gang: Gang, stepping: Container[Role]) -> Iterator[Intent]:
             yield Replace(gang=gang, role=role, pods=unbound)
     if lacking:
         yield Defer(gang, lacking)
-
-
-def _unplaced_step(gang: Gang) -> Cohort | None:
-    """The newest cohort of a Coherent update, until all its pods have nodes."""
-    if (step := next((c for c in reversed(gang.epoch.cohorts) if c.step), None)) is None:
-        return None
-    bound = sum(m.cohort == step.id and m.state is not State.PENDING for m in gang.members())
-    return step if bound < sum(step.minimums.values()) else None

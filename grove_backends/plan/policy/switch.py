@@ -25,6 +25,8 @@ def intents(replica: Replica) -> Iterator[Intent]:
         # What is down already costs least; the base gang, which the others need, costs most.
         gang = min(running, key=lambda gang: (gang.available, gang is replica.base))
         if replica.may_start(gang):
-            yield Move(gang=gang, cost=Cost.STEP, event=moving_event(gang), dry_run=gang.roles)
+            serves = any(role.ready for role in gang.roles)
+            cost = Cost.STEP if serves or replica.cover is Cover.NONE else Cost.TURN
+            yield Move(gang=gang, cost=cost, event=moving_event(gang), dry_run=gang.roles)
     if running or under_way:
         yield from map(Hold, replica.gangs)

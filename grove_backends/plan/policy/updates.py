@@ -98,6 +98,15 @@ class Update(ABC):
     def version(self, slot: int) -> tuple[Hashable, float]:
         """The templates that a slot has, and when its first pod was made."""
 
+    def abandoned(self, slots: Sequence[int]) -> list[int]:
+        """Those of these outdated slots that came after a slot of another version."""
+        versions = [self.version(slot) for slot in self._with_pods()]
+        oldest, _ = min(versions, key=lambda version: version[1], default=(None, 0.0))
+        return [slot for slot in slots if self.version(slot)[0] != oldest]
+
+    @abstractmethod
+    def _with_pods(self) -> Iterable[int]: ...
+
     def take(self, slots: Sequence[int], *, exactly: bool = False) -> list[Restart | Replace]:
         """They are unrecorded unless the stored selection has them, or has `exactly` them."""
         parts, stored = self._parts(slots), set(self.chosen)
@@ -189,6 +198,9 @@ class CliqueUpdate(Update):
         member = self._role.members[slot]
         return member.template_hash, member.pod.created_at
 
+    def _with_pods(self) -> Iterable[int]:
+        return self._own.members
+
     def _parts(self, slots: Sequence[int]) -> list[Restart | Replace]:
         role, gang = self._role, self._clique.gang
         pods = [role.members[slot].pod for slot in slots]
@@ -275,6 +287,9 @@ class GroupUpdate(Update):
         roles = self._roles[slot]
         made = (member.pod.created_at for role in roles for member in role.members.values())
         return tuple(role.template_hash for role in roles), min(made, default=0.0)
+
+    def _with_pods(self) -> Iterable[int]:
+        return (slot for slot, roles in enumerate(self._roles) if any(r.members for r in roles))
 
     def _parts(self, slots: Sequence[int]) -> list[Restart | Replace]:
         return [replace(self._restart(slot, Cost.STEP), update=self._name) for slot in slots]

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import islice
 
 from grove_backends.api import labels, names
 from grove_backends.api.problems import Problem, join_path, show
@@ -23,6 +24,7 @@ _FINISH = "let Grove finish"
 _AS_IT_IS = f"{_FINISH}, or set updateStrategy.type to OnDelete to adopt the pods as they are"
 _AUTO_MNNVL = "grove.io/auto-mnnvl"
 _PARENT_FLAG = "--podcliques="
+_SCALED_LISTED = 10
 _TOKEN_VOLUME = "sa-token-secret-vol"
 # What a scheduler goes by when it takes room back, and the field of the set that keeps it.
 _STANDING = {
@@ -205,6 +207,8 @@ def notes(survey: Survey) -> Iterator[str]:
         yield f"the set names no scheduler; label it {labels.BACKEND}={accepted.backend} to say so"
     if outdated := sum(not pod.is_current for pod in kept):
         yield f"pods that stay on an earlier template until you delete them: {outdated}"
+    if scaled := [*islice(_scaled(survey), _SCALED_LISTED)]:
+        yield f"these keep their size, and no longer follow the template's: {', '.join(scaled)}"
     volumes = (v for pod in kept for v in pod.stored["spec"].get("volumes", ()))
     tokens = {v.get("secret", {}).get("secretName") for v in volumes if v["name"] == _TOKEN_VOLUME}
     if secrets := ", ".join(sorted(filter(None, tokens))):
@@ -222,6 +226,22 @@ def notes(survey: Survey) -> Iterator[str]:
     for key in survey.scheduler.kept_labels:
         if any(key in labels_of(group) for group in groups):
             yield f"the new scheduler groups keep the label {key}, but later ones will lack it"
+
+
+def _scaled(survey: Survey) -> Iterator[str]:
+    """By hand, or by an edit of the template, which Grove does not follow."""
+    for layout, _ in survey.replicas:
+        sizes = [
+            (g.name, g.replicas, g.template.replicas, g.template.scale_config)
+            for g in layout.groups
+        ]
+        sizes += [
+            (c.name, c.replicas, c.template.spec.replicas, c.template.spec.auto_scaling_config)
+            for c in layout.cliques()
+        ]
+        for name, size, written, autoscaled in sizes:
+            if size != written and not autoscaled:
+                yield f"{name} ({size}, not {written})"
 
 
 def _gang_label(kept: Kept) -> str:

@@ -64,6 +64,24 @@ def test_it_loses_an_outdated_pod_before_the_newest():
     assert list(scene.scaled("a", 2).role("a").pod_names) == [1, 2]
 
 
+@table(
+    "costs, states, kept",
+    {
+        "the-cheapest": ({"a-0": "-1"}, "", "a-1 a-2"),
+        "not-the-dearest": ({"a-2": "5", "a-0": "1"}, "", "a-0 a-2"),
+        "an-unready-pod-first": ({"a-0": "-1", "a-1": "9"}, "a-1=unready", "a-0 a-2"),
+        "text-is-no-cost": ({"a-0": "low"}, "", "a-0 a-1"),
+    },
+)
+def test_a_user_can_steer_which_pod_goes(costs, states, kept):
+    scene = settled(pcs(clique("a", 3, 1))).with_pods(states)
+    for pod, cost in costs.items():
+        notes = {"controller.kubernetes.io/pod-deletion-cost": cost}
+        scene.patch(kinds.POD, f"s-0-{pod}", {"metadata": {"annotations": notes}})
+
+    assert " ".join(sorted(scene.scaled("a", 2).run().uids())) == kept
+
+
 def test_a_member_clique_loses_its_highest_index():
     scene = settled(pcs(clique("a", 3, 1), groups=[group("x", "a")])).with_pods("x-0-a-0=pending")
 

@@ -7,7 +7,8 @@ from grove_backends.objects import kinds
 from grove_backends.objects.meta import labels_of
 from grove_backends.plan.policy import coherent, rollout
 from grove_backends.plan.policy.coherent import Counts, next_batch
-from tests.support.model import REGISTRY, image, is_live, is_serving
+from tests.support.crowded import Crowded
+from tests.support.model import CRASHING, REGISTRY, image, is_live, is_serving
 from tests.support.replicas import settled, short, table
 from tests.support.sets import clique, group, pcs
 
@@ -147,3 +148,42 @@ def test_a_step_that_a_crash_cut_in_two_is_finished():
 
     assert (base.name, scene.run().replaced_since(before)) == ("s-0", "a-2 a-3 x-3-b-0")
     assert sum(map(is_live, scene.pods.values())) == 10
+
+
+def on_gpus(gpus=1, size=6, minimum=1, tag="app:1", **pace):
+    return pcs(
+        clique("f", 2, 1, gpus=1, image=tag),
+        clique("p", size, minimum, gpus=gpus, image=tag, **pace),
+        strategy=COHERENT,
+    )
+
+
+def test_an_undo_takes_back_the_room_that_the_abandoned_pods_hold():
+    pace = {"rollingUpdate": {"maxUnavailable": 2}}
+    scene = Crowded(on_gpus(**pace), gpus=9).after(1)
+    scene.edit(on_gpus(2, tag="app:2", **pace)).run()
+    assert len(scene.ready()) < 8
+
+    scene.edit(on_gpus(**pace)).settle(wait=31)
+
+    assert [image(pod) for pod in scene.pods.values() if is_serving(pod)] == ["app:1"] * 8
+
+
+def test_a_spare_with_no_room_is_withdrawn_once_a_step():
+    scene = Crowded(on_gpus(size=4, minimum=2), gpus=6).scaled("p", 5).run().mark()
+
+    scene.with_image("app:2").settle(wait=31)
+
+    assert [image(pod) for pod in scene.pods.values() if is_serving(pod)] == ["app:2"] * 6
+    assert max(Counter(scene.story).values()) <= 4
+
+
+def test_the_pods_of_a_mended_step_are_not_taken_for_spares():
+    cliques = clique("p", 4, 2), clique("l"), clique("w")
+    scene = Crowded(pcs(*cliques, groups=[group("d", "lw", 2)], strategy=COHERENT))
+    scene.with_image(CRASHING).run().mark()
+    scene.stalled = ("s-0-p",)
+
+    scene.with_image("app:3").run()
+
+    assert set(Counter(scene.story).values()) == {1}

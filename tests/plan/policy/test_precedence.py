@@ -52,3 +52,18 @@ def test_a_waiting_gang_is_withdrawn_for_a_move():
     scene.patch(kinds.GANG, "s-0-x-0", {"spec": {"epoch": {"movedFrom": "kai"}}})
 
     assert scene.asked_by(precedence) == ["restart s-0-x-1", "defer s-0-x-1"]
+
+
+@table(
+    "states, seconds, expected",
+    {
+        "a-needed-pod": ("x-0-b-0=terminating", 0, ["restart s-0-x-1", "defer s-0-x-1"]),
+        "it-does-not-fit-anyway": ("x-0-b-0=pending", 30, []),
+        "a-spare": ("a-0=terminating", 0, []),
+        "a-pod-of-a-scaled-gang": ("x-1-b-0=terminating", 0, []),
+    },
+)
+def test_a_waiting_gang_leaves_the_base_gang_the_room_that_it_lost(states, seconds, expected):
+    scene = settled(grouped(units=3), no_room="x-2").with_pods(states).after(seconds)
+
+    assert scene.asked_by(precedence) == expected
