@@ -12,6 +12,7 @@ from grove_backends.objects import kinds
 from grove_backends.objects.meta import labels_of, status_of
 from grove_backends.testing.cluster import condition
 from tests.support.crowded import Crowded
+from tests.support.manifests import claim_template
 from tests.support.model import CRASHING, UNPLACEABLE, image
 from tests.support.replicas import WORLD, table
 from tests.support.sets import clique, group, pcs, with_clique, with_image
@@ -340,7 +341,7 @@ def test_an_extra_that_fails_before_the_original_goes_is_no_cover():
 def test_the_claims_of_an_extras_index_come_and_go_with_it(level, sharing, claims):
     manifest = surging(level)
     template = manifest["spec"]["template"]
-    template["resourceClaimTemplates"] = [{"name": "gpu", "templateSpec": {"spec": {}}}]
+    template["resourceClaimTemplates"] = [claim_template()]
     holder = template[sharing][0] if sharing else template
     holder["resourceSharing"] = [{"name": "gpu", "scope": "PerReplica"}]
     manifest = with_clique(manifest, "a", annotations={labels.MNNVL_GROUP: "nv"})
