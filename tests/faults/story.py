@@ -93,7 +93,7 @@ class Story(Watched):
 
     def verify(self):
         self.check()
-        same("deletions of Ready pods", self._deleted.elements(), self._to_go)
+        same("deletions of Ready pods", self._deletions(), self._to_go)
         renewed = [name for name, uid in self._previous.items() if self._pods.get(name) != uid]
         same("pods that are gone or new", renewed, self._to_go)
         if self._replaced:
@@ -108,6 +108,9 @@ class Story(Watched):
     def gone(self):
         same("what is left", leftovers(self.cluster), [])
         return True
+
+    def _deletions(self):
+        return self._deleted.elements()
 
     def _may_orphan(self, step):
         """Ownerless pods make a clique grow to hold them, which would undo a scale-in."""

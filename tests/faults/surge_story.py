@@ -1,7 +1,5 @@
 """A seed whose set has surge, and is also reshaped, paused and taken back."""
 
-from collections import Counter
-
 from grove_backends.api import labels
 from grove_backends.testing.cluster import condition, is_ready
 from tests.faults.causes import ROLL
@@ -39,13 +37,12 @@ class SurgeStory(Story):
         return True
 
     def verify(self):
-        self.check()
-        # The others were extras.
-        self._deleted = Counter(
-            {n: count for n, count in self._deleted.items() if n in self._previous}
-        )
         super().verify()
         assert not self._overdrawn, self._overdrawn[0]
+
+    def _deletions(self):
+        """The others were extras."""
+        return [name for name in super()._deletions() if name in self._previous]
 
     def _may_orphan(self, step):
         """A removed role, and a held template, are known only to revisions that may be lost."""
