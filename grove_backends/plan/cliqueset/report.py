@@ -18,7 +18,7 @@ from grove_backends.plan.cliqueset.decision import Decision
 from grove_backends.plan.cliqueset.held import hashes_in_use
 from grove_backends.plan.cliqueset.layout import CliqueLayout, Layout
 from grove_backends.plan.cliqueset.pods import ReplicaWorkload
-from grove_backends.plan.cliqueset.reported import bring_children_up_to_date, has_surplus_cliques
+from grove_backends.plan.cliqueset.reported import bring_children_up_to_date, has_surplus_children
 from grove_backends.plan.cliqueset.summary import GangSummary, Summary
 from grove_backends.plan.gang import status
 from grove_backends.plan.gang.engine import Outcome
@@ -125,7 +125,7 @@ def report(
         errors=tuple(foremost_errors(observed.refusals.values())),
         left_outdated=blocked if blocked and blocked.reason == OUTDATED.reason else None,
         reported=bring_children_up_to_date(plan, layout.owner, observed)
-        and not has_surplus_cliques(layout, observed),
+        and not has_surplus_children(layout, observed),
         overdue=next((clock.overdue for clock in clocks.values() if clock.overdue), ""),
         scope=_scope(layout, replica, workload) if accepted.coherent else (),
         settling=young and not all(part.steady for part in replica.needed()),

@@ -54,17 +54,21 @@ def _replaces_old_status(write: Write, observed: Observed) -> bool:
     return bool(status_of(stored)) and not _ABOUT_SPEC.isdisjoint(write.body["status"])
 
 
-def has_surplus_cliques(layout: Layout, observed: Observed) -> bool:
-    """Those of a group that was scaled in get no status while they wait to be deleted."""
-    if observed.refusals or not layout.groups:
+def has_surplus_children(layout: Layout, observed: Observed) -> bool:
+    """Those that were scaled in, or removed, get no status while they wait to be deleted."""
+    if observed.refusals:
         return False
-    wanted, groups = (
-        {c.name for c in layout.cliques()},
-        [g.stored for g in layout.groups if g.stored],
-    )
+    groups = [group.stored for group in layout.groups if group.stored]
+    wanted = {
+        kinds.CLIQUE: {clique.name for clique in layout.cliques()},
+        kinds.GROUP: {group.name for group in layout.groups},
+    }
     return any(
-        name not in wanted and not is_deleted(clique) and any(owns(g, clique) for g in groups)
-        for name, clique in observed.of(kinds.CLIQUE).items()
+        name not in names
+        and not is_deleted(child)
+        and (layout.is_child(child) or any(owns(group, child) for group in groups))
+        for kind, names in wanted.items()
+        for name, child in observed.of(kind).items()
     )
 
 
