@@ -24,6 +24,7 @@ from grove_backends.plan.takeover.review import Review
 from grove_backends.reports.snapshot import observe
 
 _PROBLEMS_SHOWN = 10
+_CTRL_C = "Interrupted. Pods run on, and it is safe to run the command again."
 _OUTCOMES = {
     "Adopted": "Adopted.",
     "Adoptable": "Dry run: nothing was changed.",
@@ -66,6 +67,9 @@ def command(
 
     try:
         asyncio.run(run())
+    except KeyboardInterrupt:
+        open_console(stderr=True).print(_CTRL_C)
+        raise
     finally:
         if output == Format.JSON:
             print_json({"sets": reports})

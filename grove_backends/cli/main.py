@@ -4,7 +4,7 @@ import importlib
 import io
 import os
 import sys
-from collections.abc import Callable
+from types import ModuleType
 from typing import Annotated
 
 import typer
@@ -19,6 +19,7 @@ COMMANDS = {
     "backends": "List the backends and what each can do.",
     "explain": "Show a live PodCliqueSet as a tree, and why it waits.",
     "switch": "Move a live PodCliqueSet to another backend.",
+    "rollout": "Preview, follow, pause and undo updates.",
     "adopt": "Take over a PodCliqueSet that Grove made.",
     "crds": "Print the CustomResourceDefinitions.",
     "rbac": "Print the permissions that the operator needs.",
@@ -47,11 +48,10 @@ def _root(
     """Gang-schedule multi-node AI workloads on whichever Kubernetes scheduler you have."""
 
 
-def _load(name: str) -> Callable[..., None]:
+def _load(name: str) -> ModuleType:
     if name in ("sandbox", "demo") and sys.platform == "win32":
         raise Failure("the sandbox does not run on this platform, Windows; use WSL 2")
-    command: Callable[..., None] = importlib.import_module(f"grove_backends.cli.{name}").command
-    return command
+    return importlib.import_module(f"grove_backends.cli.{name}")
 
 
 def _application(arguments: list[str]) -> typer.Typer:
@@ -63,11 +63,16 @@ def _application(arguments: list[str]) -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    asked = next((word for word in arguments if not word.startswith("-")), None)
+    words = (word for word in arguments if not word.startswith("-"))
+    asked = next(words, None)
     for name, summary in COMMANDS.items():
-        application.command(name, short_help=summary)(
-            _load(name) if name == asked else lambda: None
-        )
+        module = _load(name) if name == asked else None
+        if subcommands := getattr(module, "subcommands", None):
+            application.add_typer(subcommands(next(words, None)), name=name, short_help=summary)
+        else:
+            application.command(name, short_help=summary)(
+                module.command if module else lambda: None
+            )
     return application
 
 

@@ -95,19 +95,38 @@ def describe(move: Obj) -> Iterator[Text]:
         for row in rows or ["nothing"]:
             yield line((f"  {title:<10}", style if rows else ""), row)
     if move["restartedGangs"]:
-        pace = f"{count(move['maxUnavailable'], 'replica')} of {move['replicas']} at a time"
-        pace = "each gang once you delete its pods (OnDelete)" if move["onDelete"] else pace
         what = f"{count(move['restartedPods'], 'pod')} in {count(move['restartedGangs'], 'gang')}"
-        yield line(f"  restarted {what}, {pace}")
+        yield line(f"  restarted {what}, {_pace(move)}")
     else:
         yield line("  restarted nothing")
+    if move["restartedGangs"] and move["maxSurge"]:
+        extras = count(move["maxSurge"], "extra replica")
+        yield line(f"  surge     up to {extras} on {move['to']}, which needs room for that")
     if move["unplacedGangs"]:
-        yield line(f"  at once   {count(move['unplacedGangs'], 'gang')} with no pod placed")
+        when = "on resume" if move["paused"] else "at once"
+        yield line(f"  {when:<10}{count(move['unplacedGangs'], 'gang')} with no pod placed")
     if staying := move["stayingGangs"]:
         more = f" and {len(staying) - 1} more" if staying[1:] else ""
         yield line(f"  staying   gang {staying[0]}{more}, by its own {labels.BACKEND} label")
+    if move["heldGangs"]:
+        held = count(move["heldGangs"], "gang")
+        yield line(f"  staying   {held} of the replicas below the partition, {move['partition']}")
+    if move["paused"]:
+        resume = f"grove-backends rollout resume {move['name']} -n {move['namespace']}"
+        yield line(("  paused    ", "yellow"), f"nothing moves until you run: {resume}")
     if move["downtime"]:
-        yield line(("  downtime  ", "bold red"), "no replica is left to serve during the move")
+        surge = "" if move["maxSurge"] else "maxSurge: 1 and "
+        remedy = f"to avoid that, set {surge}maxUnavailable: 0 in spec.updateStrategy"
+        cause = "no replica is left to serve during the move"
+        yield line(("  downtime  ", "bold red"), f"{cause}; {remedy}")
+
+
+def _pace(move: Obj) -> str:
+    if move["onDelete"]:
+        return "each gang once you delete its pods (OnDelete)"
+    most = min(move["maxUnavailable"] + move["maxSurge"], move["replicas"] - move["partition"])
+    pace = f"{count(most, 'replica')} of {move['replicas']} at a time"
+    return pace if move["maxUnavailable"] else f"{pace}, each once an extra serves in its place"
 
 
 def _ask() -> None:
@@ -125,7 +144,8 @@ def _outcome(move: Obj, stall_after: int) -> str:
         explain = f"grove-backends explain {name} -n {move['namespace']} --watch"
         return f"Labelled {labels.BACKEND}={move['to']}. Follow it with: {explain}"
     if progress["state"] == "Done":
-        return f"{name} is on {move['to']}."
+        held = f", but for the replicas below the partition, {move['partition']}"
+        return f"{name} is on {move['to']}{held if move['heldGangs'] else ''}."
     how = "is blocked" if progress["state"] == "Blocked" else f"has stalled for {stall_after} s"
     where = f"{progress['movedGangs']} of {progress['totalGangs']} gangs"
     why = progress["message"] or "no reason is given"

@@ -38,7 +38,9 @@ def draw(report: Obj, *, fold: bool = True) -> Group:
     for replica, alike in _folded(report["replicas"], "replica", _replica_kind, fold, tree):
         others = _ranges([other["index"] for other in alike])
         note = f"  (and {len(alike)} like it: {others})" if alike else ""
-        _draw_replica(tree.add(line(f"replica {replica['index']}", (note, "dim"))), replica, fold)
+        role = ", extra" * replica["extra"] + ", below the partition" * replica["belowPartition"]
+        title = line(f"replica {replica['index']}", (role, "cyan"), (note, "dim"))
+        _draw_replica(tree.add(title), replica, fold)
     parts: list[RenderableType] = [tree]
     for section in filter(None, (list(_findings(report)), list(_events(report)))):
         parts += [Text(), *section]
@@ -69,11 +71,21 @@ def _draw_replica(branch: Tree, replica: Obj, fold: bool) -> None:
 
 def _clique(clique: Obj, said_above: Obj | None) -> Iterator[str | tuple[str, str]]:
     yield f"clique {clique['name']}: {clique['ready']}/{clique['pods']} ready"
+    yield from ((f", {mark}", "cyan") for mark in _marks(clique))
     if clique["ready"] < clique["pods"]:
         held = f", {clique['heldBack']} held back" if clique["heldBack"] else ""
         yield f", {clique['placed']} placed{held}, needs {clique['minimum']}"
     if _code(clique["waiting"]) != _code(said_above):
         yield from _reason(clique["waiting"])
+
+
+def _marks(clique: Obj) -> Iterator[str]:
+    if clique["extraPods"]:
+        yield f"with {count(clique['extraPods'], 'extra pod')}"
+    if clique["inExtraGroupReplica"]:
+        yield "in an extra replica of its group"
+    if clique["presence"] != "Staying":
+        yield clique["presence"].lower()
 
 
 def _findings(report: Obj) -> Iterator[RenderableType]:
@@ -95,7 +107,14 @@ def _findings(report: Obj) -> Iterator[RenderableType]:
     if (switch := report["switch"]) and switch["state"] != "Done":
         progress = f": {switch['state']}, {switch['progress']} gangs moved"
         yield line((f"Switch to {switch['target']}", "bold cyan"), progress)
-    if report["updateWaitsFor"] and not waiting:
+    if report["paused"]:
+        resume = f"grove-backends rollout resume {report['name']} -n {report['namespace']}"
+        yield line(("Paused", "bold cyan"), f": no replica is updated or moved until: {resume}")
+    if partition := report["partition"]:
+        yield line(
+            ("Partition", "bold cyan"), f": replicas below {partition} are not updated or moved"
+        )
+    if report["updateWaitsFor"] and not (waiting or report["paused"]):
         yield line(("The update waits", "bold cyan"), f" for {report['updateWaitsFor']}")
     if waiting:
         yield line((f"Waiting ({waiting['reason']})", "bold yellow"), f": {waiting['message']}")
@@ -139,17 +158,18 @@ def _folded(
 
 
 def _replica_kind(replica: Obj) -> Hashable:
-    return frozenset(map(_gang_kind, replica["gangs"]))
+    return replica["extra"], replica["belowPartition"], frozenset(map(_gang_kind, replica["gangs"]))
 
 
 def _gang_kind(gang: Obj) -> Hashable:
-    templates = frozenset(clique["template"] for clique in gang["cliques"])
+    templates = frozenset((clique["template"], *_marks(clique)) for clique in gang["cliques"])
     state = gang["phase"], gang["backend"], gang["requestedBackend"], _code(gang["waiting"])
     return state, templates
 
 
 def _clique_kind(clique: Obj) -> Hashable:
-    return clique["template"], clique["pods"], clique["ready"], _code(clique["waiting"])
+    state = clique["pods"], clique["ready"], _code(clique["waiting"])
+    return clique["template"], state, *_marks(clique)
 
 
 def _object_kind(obj: Obj) -> str:

@@ -8,7 +8,8 @@ from grove_backends.api.types import Obj
 from grove_backends.kube.client import ApiError, Client
 from grove_backends.objects import kinds
 from grove_backends.objects.conditions import find
-from grove_backends.objects.meta import labels_of, status_of
+from grove_backends.objects.meta import annotations_of, labels_of, number, status_of
+from grove_backends.reports.rollout import extras_of
 from grove_backends.reports.snapshot import SetSnapshot, backend_of, name_of, replica_of
 
 _GANGS_ASKED_ABOUT = 3
@@ -17,7 +18,7 @@ _EVENTS_KEPT = 5
 
 async def explain(client: Client, snapshot: SetSnapshot) -> Obj:
     status = snapshot.status
-    by_replica = groupby(snapshot.gangs, replica_of)
+    by_replica, extras = groupby(snapshot.gangs, replica_of), snapshot.extra_replicas
     report = {
         "name": snapshot.name,
         "namespace": snapshot.namespace,
@@ -29,8 +30,15 @@ async def explain(client: Client, snapshot: SetSnapshot) -> Obj:
         "waiting": status.get("waiting"),
         "switch": status.get("switch"),
         "updateWaitsFor": status.get("updateProgress", {}).get("waitingFor"),
+        "paused": snapshot.paused,
+        "partition": snapshot.partition,
         "replicas": [
-            {"index": index, "gangs": [_gang(snapshot, gang) for gang in gangs]}
+            {
+                "index": index,
+                "extra": index in extras,
+                "belowPartition": index < min(snapshot.partition, snapshot.replicas),
+                "gangs": [_gang(snapshot, gang) for gang in gangs],
+            }
             for index, gangs in by_replica
         ],
     }
@@ -57,17 +65,43 @@ def _gang(snapshot: SetSnapshot, gang: Obj) -> Obj:
 
 
 def _clique(snapshot: SetSnapshot, role: Obj) -> Obj:
-    status = status_of(snapshot.cliques.get(role["name"]))
+    clique = snapshot.cliques.get(role["name"])
+    status, tags = status_of(clique), labels_of(clique) if clique else {}
+    group = snapshot.groups.get(tags.get(labels.GROUP, ""))
+    unit = number(tags.get(labels.GROUP_REPLICA_INDEX)) or 0
+    pods, extras = len(role.get("podReferences", ())), extras_of(clique)
     return {
         "name": role["name"],
         "template": role.get("shape"),
-        "pods": len(role.get("podReferences", ())),
+        # As in the PodClique's status, an extra counts only for the pod that it stands in for.
+        "pods": min(pods, clique["spec"].get("replicas", 0)) if clique and extras else pods,
+        "extraPods": extras,
+        "inExtraGroupReplica": bool(
+            group and extras_of(group) and unit >= group["spec"]["replicas"]
+        ),
+        "presence": _presence(snapshot, clique, group),
         "minimum": role.get("minReplicas", 0),
         "placed": status.get("scheduledReplicas", 0),
         "ready": status.get("readyReplicas", 0),
         "heldBack": status.get("scheduleGatedReplicas", 0),
         "waiting": status.get("waiting"),
     }
+
+
+def _presence(snapshot: SetSnapshot, clique: Obj | None, group: Obj | None) -> str:
+    """Whether an edit of the set's shape is adding or removing the role."""
+    if clique is None:
+        return "Staying"
+    tags = labels_of(clique)
+    parent = name_of(group) if group else snapshot.name
+    index = tags.get(labels.GROUP_REPLICA_INDEX if group else labels.REPLICA_INDEX)
+    template = name_of(clique).removeprefix(f"{parent}-{index}-")
+    # A refused spec removes nothing.
+    in_force = find(snapshot.manifest, "Accepted").get("status") == "True"
+    asked = (found["name"] for found in snapshot.manifest["spec"]["template"]["cliques"])
+    if in_force and (group or labels.GROUP not in tags) and template not in asked:
+        return "Leaving"
+    return "Joining" if labels.JOINING in annotations_of(group or clique) else "Staying"
 
 
 async def _events(client: Client, snapshot: SetSnapshot) -> list[Obj]:

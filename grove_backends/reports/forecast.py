@@ -28,10 +28,12 @@ async def forecast(
 ) -> Obj:
     # Only a label that changes clears the gangs' own.
     relabelled = labels_of(snapshot.manifest).get(labels.BACKEND) != target
-    staying = [] if relabelled else [g for g in snapshot.gangs if _overrides(g, target)]
+    gangs = snapshot.lasting_gangs
+    staying = [] if relabelled else [g for g in gangs if _overrides(g, target)]
     kept = set(map(name_of, staying))
-    moving = [g for g in snapshot.gangs if backend_of(g) != target and name_of(g) not in kept]
-    sources = sorted(set(map(backend_of, moving)))
+    elsewhere = [g for g in gangs if backend_of(g) != target and name_of(g) not in kept]
+    sources = sorted(set(map(backend_of, elsewhere)))
+    moving = [gang for gang in elsewhere if replica_of(gang) >= snapshot.partition]
 
     cluster = await read_facts(client, registry, [*sources, target])
     revisions = await children(client, kinds.REVISION, snapshot.manifest)
@@ -64,13 +66,18 @@ async def forecast(
         "lost": [change for better, change in changes if not better],
         "replicas": snapshot.replicas,
         "maxUnavailable": at_a_time,
+        "maxSurge": accepted.max_surge if accepted else 0,
         "onDelete": on_delete,
+        "paused": snapshot.paused,
+        "partition": snapshot.partition,
+        "heldGangs": len(elsewhere) - len(moving),
         "restartedGangs": len(running),
         "restartedPods": sum(snapshot.pods(gang, "scheduledReplicas") for gang in running),
         "unplacedGangs": len(moving) - len(running),
         "stayingGangs": sorted(kept),
+        # Replicas do not wait for an extra as far as maxUnavailable lets them go without one.
         "downtime": not on_delete
-        and snapshot.replicas <= at_a_time
+        and snapshot.replicas - snapshot.partition <= at_a_time
         and _stops_all(snapshot, running),
     }
 
@@ -83,7 +90,8 @@ def _overrides(gang: Obj, target: str) -> bool:
 
 def _stops_all(snapshot: SetSnapshot, restarted: list[Obj]) -> bool:
     """Whether every serving replica restarts. A replica is down while its base gang is."""
-    bases = [g for g in snapshot.gangs if name_of(g) == names.replica(snapshot.name, replica_of(g))]
+    gangs = snapshot.lasting_gangs
+    bases = [g for g in gangs if name_of(g) == names.replica(snapshot.name, replica_of(g))]
     serving = {name_of(gang) for gang in bases if snapshot.pods(gang, "scheduledReplicas")}
     return bool(serving) and serving <= set(map(name_of, restarted))
 

@@ -6,16 +6,20 @@ from grove_backends.api import labels
 from grove_backends.api.types import Obj
 from grove_backends.objects.conditions import find
 from grove_backends.objects.meta import labels_of, status_of
-from grove_backends.reports.snapshot import SetSnapshot, backend_of, name_of
+from grove_backends.reports.snapshot import SetSnapshot, backend_of, name_of, replica_of
 
 
 def move_progress(snapshot: SetSnapshot, target: str, staying: Collection[str]) -> Obj:
     """Its state is Moving, Blocked or Done. `staying` gangs keep their own backend."""
-    gangs = [gang for gang in snapshot.gangs if name_of(gang) not in staying]
+    gangs = [
+        gang
+        for gang in snapshot.lasting_gangs
+        if name_of(gang) not in staying and replica_of(gang) >= snapshot.partition
+    ]
     moved = sum(_arrived(gang, target) for gang in gangs)
     switch, waiting = snapshot.status.get("switch", {}), snapshot.status.get("waiting", {})
     summed = snapshot.status.get("backend") == ",".join(
-        sorted(set(map(backend_of, snapshot.gangs)))
+        sorted(set(map(backend_of, snapshot.lasting_gangs)))
     )
     settled = summed and (switch.get("target") != target or switch["state"] == "Done")
     accepted = find(snapshot.manifest, "Accepted")
@@ -26,6 +30,9 @@ def move_progress(snapshot: SetSnapshot, target: str, staying: Collection[str]) 
         state, message = "Blocked", f"the set's label was changed to {asked!r} meanwhile"
     elif accepted.get("status") == "False":
         state, message = "Blocked", accepted["message"]
+    elif snapshot.paused and any(backend_of(gang) != target for gang in gangs):
+        resume = f"grove-backends rollout resume {snapshot.name} -n {snapshot.namespace}"
+        state, message = "Blocked", f"the set is paused; resume it with: {resume}"
     elif not any(labels_of(gang).get(labels.BACKEND) == target for gang in gangs):
         message = "the operator has yet to take up the label"
     elif switch.get("target") == target and switch["state"] == "Blocked":

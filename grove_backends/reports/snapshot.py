@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from grove_backends.api import labels
 from grove_backends.api.types import Obj
@@ -31,6 +31,7 @@ class SetSnapshot:
     # By replica, with the base gang first.
     gangs: list[Obj]
     cliques: dict[str, Obj]
+    groups: dict[str, Obj] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -47,6 +48,25 @@ class SetSnapshot:
     @property
     def replicas(self) -> int:
         return int(self.status.get("replicas") or self.manifest["spec"].get("replicas", 0))
+
+    @property
+    def paused(self) -> bool:
+        return bool(self.manifest["spec"].get("updateStrategy", {}).get("paused"))
+
+    @property
+    def partition(self) -> int:
+        return int(self.manifest["spec"].get("updateStrategy", {}).get("partition", 0))
+
+    @property
+    def extra_replicas(self) -> set[int]:
+        listed = (extra.get("replicaIndex", 0) for extra in self.status.get("extraReplicas", ()))
+        return {index for index in listed if index >= self.replicas}
+
+    @property
+    def lasting_gangs(self) -> list[Obj]:
+        """Without those of extra replicas."""
+        extras = self.extra_replicas
+        return [gang for gang in self.gangs if replica_of(gang) not in extras]
 
     def pods(self, gang: Obj, counter: str) -> int:
         """A figure of the PodCliques' status, such as `readyReplicas`, summed over a gang."""
@@ -75,14 +95,25 @@ async def children(client: Client, kind: Kind, manifest: Obj) -> list[Obj]:
     return await client.list(kind, namespace, label_selector=selector)
 
 
-async def observe(client: Client, namespace: str, name: str) -> SetSnapshot:
+async def read_set(client: Client, namespace: str, name: str) -> Obj:
     manifest = await client.get(kinds.SET, namespace, name) if _NAME.fullmatch(name) else None
     if manifest is None:
         raise SetNotFound(await _why_absent(client, namespace, name))
+    return manifest
+
+
+async def observe(client: Client, namespace: str, name: str) -> SetSnapshot:
+    manifest = await read_set(client, namespace, name)
     gangs, cliques = [await children(client, kind, manifest) for kind in (kinds.GANG, kinds.CLIQUE)]
     gangs = [gang for gang in gangs if owns(manifest, gang)]
     gangs.sort(key=lambda gang: (replica_of(gang), len(name_of(gang)), name_of(gang)))
-    return SetSnapshot(manifest, gangs, {name_of(clique): clique for clique in cliques})
+    grouped = any(labels.GROUP in labels_of(clique) for clique in cliques)
+    groups = await children(client, kinds.GROUP, manifest) if grouped else []
+    return SetSnapshot(manifest, gangs, _by_name(cliques), _by_name(groups))
+
+
+def _by_name(objects: list[Obj]) -> dict[str, Obj]:
+    return {name_of(obj): obj for obj in objects}
 
 
 async def observations(client: Client, namespace: str, name: str) -> AsyncIterator[SetSnapshot]:

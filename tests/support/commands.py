@@ -10,7 +10,7 @@ from contextlib import contextmanager
 def command_line(cluster, *arguments):
     where = ["--kubeconfig", str(cluster.kubeconfig), "-n", cluster.namespace]
     # Of a repeated option the last counts, so a test's own come after these.
-    return [sys.executable, "-m", "grove_backends", arguments[0], *where, *arguments[1:]]
+    return [sys.executable, "-m", "grove_backends", *arguments[0].split(), *where, *arguments[1:]]
 
 
 def run(cluster, *arguments, stdin=subprocess.DEVNULL, env=None):

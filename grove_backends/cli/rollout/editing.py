@@ -1,0 +1,106 @@
+"""Changes a set's spec: checked first, and never over someone else's edit."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from grove_backends.api.admission import review
+from grove_backends.api.problems import Problem
+from grove_backends.api.types import Obj
+from grove_backends.cli.connection import connected
+from grove_backends.cli.errors import Failure
+from grove_backends.cli.options import Format
+from grove_backends.cli.output import print_json
+from grove_backends.cli.screen import line, open_console, plain
+from grove_backends.kube.client import ApiError, Client
+from grove_backends.objects import kinds
+from grove_backends.objects.diff import exact_patch, merged
+from grove_backends.reports.history import Revision, read_revisions
+from grove_backends.reports.snapshot import read_set
+
+_TRIES = 10
+
+
+@dataclass
+class Edit:
+    spec: Obj
+    # What is said of the set afterwards, and if it is so already.
+    done: str
+    needless: str
+    notes: list[str] = field(default_factory=list)
+    annotations: Obj = field(default_factory=dict)
+    details: Obj = field(default_factory=dict)
+
+
+def edit_set(
+    name: str,
+    make: Callable[[Obj, list[Revision]], Edit],
+    namespace: str | None,
+    kubeconfig: str | None,
+    context: str | None,
+    output: Format,
+    *,
+    dry_run: bool,
+) -> None:
+    async def run() -> tuple[Obj, Edit, bool]:
+        async with connected(kubeconfig, context) as client:
+            owner = await read_set(client, namespace or client.namespace, name)
+            revisions = await read_revisions(client, owner)
+            edit = make(owner, revisions)
+            if changes := exact_patch(edit.spec, owner["spec"]):
+                patch = {"metadata": {"annotations": edit.annotations}, "spec": changes}
+                if problems := problems_of(merged(owner, patch), revisions):
+                    cause = "; ".join(map(str, problems[:3]))
+                    raise Failure(
+                        plain(f"{name} would be refused, so nothing was changed: {cause}")
+                    )
+                await _send(client, owner, patch, dry_run=dry_run)
+            return owner, edit, bool(changes)
+
+    owner, edit, changed = asyncio.run(run())
+    where, notes = owner["metadata"]["namespace"], edit.notes if changed else []
+    if output == Format.JSON:
+        outcome = {"changed": changed, "dryRun": dry_run, **edit.details, "notes": notes}
+        print_json({"name": name, "namespace": where, **outcome})
+    else:
+        said = edit.done + " (dry run)" * dry_run if changed else edit.needless
+        open_console().print(line(f"{where}/{name} {said}"))
+    for note in notes:
+        open_console(stderr=True).print(line(("warning: ", "yellow"), note))
+
+
+def problems_of(manifest: Obj, revisions: Sequence[Revision]) -> list[Problem]:
+    return review(manifest, revisions[-1].accepted.manifest if revisions else None).problems
+
+
+def delays(owner: Obj) -> Iterator[str]:
+    """Why a new template would not reach every pod."""
+    strategy, meta = owner["spec"].get("updateStrategy", {}), owner["metadata"]
+    if strategy.get("paused"):
+        resume = f"grove-backends rollout resume {meta['name']} -n {meta['namespace']}"
+        yield f"the set is paused, so nothing happens until you run: {resume}"
+    if strategy.get("type") == "OnDelete":
+        yield "under OnDelete, pods stay until you delete them"
+    if partition := strategy.get("partition"):
+        yield f"replicas below the partition, {partition}, stay as they are"
+
+
+async def _send(client: Client, owner: Obj, patch: Obj, *, dry_run: bool) -> None:
+    """A rollout keeps writing status, so a conflict that left the spec alone is tried again."""
+    first = meta = owner["metadata"]
+    for _ in range(_TRIES):
+        guarded = {"metadata": {k: meta[k] for k in ("uid", "resourceVersion")}}
+        if notes := patch["metadata"]["annotations"]:
+            guarded["metadata"]["annotations"] = notes
+        try:
+            body = patch | guarded
+            await client.patch(kinds.SET, meta["namespace"], meta["name"], body, dry_run=dry_run)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+        else:
+            return
+        meta = (await read_set(client, meta["namespace"], meta["name"]))["metadata"]
+        if (meta["uid"], meta["generation"]) != (first["uid"], first["generation"]):
+            break
+    raise Failure(f"{first['name']} was changed meanwhile; look at it, and run the command again")
