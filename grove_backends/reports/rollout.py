@@ -4,7 +4,7 @@ from grove_backends.api import labels
 from grove_backends.api.types import Obj
 from grove_backends.objects.conditions import find
 from grove_backends.objects.meta import annotations_of, is_deleted, labels_of, status_of
-from grove_backends.reports.snapshot import SetSnapshot, replica_of
+from grove_backends.reports.snapshot import SetSnapshot, backend_of, replica_of
 
 
 def rollout_progress(snapshot: SetSnapshot) -> Obj:
@@ -48,12 +48,20 @@ def _state(snapshot: SetSnapshot) -> tuple[str, str]:
     if ready.get("status") == "True":
         if _awaits_label(snapshot):
             return "Pending", "the operator has yet to take up the backend label"
-        return "Ready", ready.get("message", "")
+        notes = dict.fromkeys([*ready.get("message", "").split("; "), _unmoved(snapshot)])
+        return "Ready", "; ".join(filter(None, notes))
     if ready.get("reason") == "Paused":
         return "Paused", ""
     awaited = status.get("updateProgress", {}).get("waitingFor")
     own = ready.get("message", "")
     return "Progressing", (awaited or own) if ready.get("reason") == "Updating" else own
+
+
+def _unmoved(snapshot: SetSnapshot) -> str:
+    held = (gang for gang in snapshot.gangs if replica_of(gang) < snapshot.partition)
+    if any(labels_of(gang).get(labels.BACKEND) != backend_of(gang) for gang in held):
+        return f"replicas below the partition, {snapshot.partition}, are not updated"
+    return ""
 
 
 def _awaits_label(snapshot: SetSnapshot) -> bool:

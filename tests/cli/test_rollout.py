@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 
 import pytest
@@ -8,6 +9,7 @@ from grove_backends.reports.history import CHANGE_CAUSE
 from grove_backends.testing.cluster import condition
 from tests.support.commands import command_line, error_of, run
 from tests.support.moves import NOWHERE, serving, start, uids
+from tests.support.proxy import FaultProxy
 from tests.support.sets import clique, group, pcs, with_clique, with_image
 from tests.support.surges import with_group, with_role, with_strategy, without_role
 from tests.support.topology import binding, within
@@ -46,7 +48,7 @@ def soak(*values, id):
     [
         pytest.param(
             with_role(
-                with_group(with_image(BASE, "app:2", "w"), "g", rollingUpdate=SURGE), clique("n")
+                with_group(with_image(BASE, "app:2", "w"), "g", rollingUpdate=SURGE), clique("r")
             ),
             "1",
             id="group-surge-and-a-new-role",
@@ -86,6 +88,43 @@ def test_the_preview_is_what_the_operator_then_does(cluster, tmp_path, request, 
     }
 
 
+@pytest.mark.parametrize(
+    ("meanwhile", "undone"),
+    [
+        pytest.param({"metadata": {"labels": {"team": "x"}}}, True, id="metadata"),
+        soak({"spec": {"replicas": 2}}, False, id="spec"),
+    ],
+)
+def test_undo_gives_way_only_to_an_edit_of_the_spec(sandbox, cluster, meanwhile, undone):
+    for image in ("app:1", "app:2"):
+        cluster.apply(pcs(clique("a", image=image)))
+        settled(cluster)
+    with FaultProxy(sandbox.kubeconfig) as proxy:
+        proxy.hold_replies(lambda request: "controllerrevisions" in request.path)
+        command = command_line(cluster, "rollout undo", "s", "--kubeconfig", str(proxy.kubeconfig))
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as undo:
+            cluster.eventually(lambda: any("revisions" in r.path for r in proxy.requests))
+            cluster.patch("pcs", "s", meanwhile)
+            proxy.release_replies()
+            assert (b"changed meanwhile" in undo.communicate()[1]) != undone
+    assert ("app:1" in str(cluster.get("pcs", "s")["spec"])) == undone
+
+
+@pytest.mark.soak
+def test_adopt_with_no_match_and_with_ctrl_c(sandbox, cluster):
+    assert run(cluster, "adopt", "-l", "no=match").returncode == 0
+    with FaultProxy(sandbox.kubeconfig) as proxy:
+        proxy.hold_replies()
+        command = command_line(cluster, "adopt", "s", "--kubeconfig", str(proxy.kubeconfig))
+        with subprocess.Popen(command, stderr=subprocess.PIPE) as adopt:
+            cluster.eventually(lambda: proxy.requests)
+            adopt.send_signal(signal.SIGINT)
+            assert b"safe to run the command again" in adopt.communicate()[1]
+        proxy.release_replies()
+    assert adopt.returncode == 130
+
+
+@pytest.mark.soak
 def test_pause_restart_history_undo_and_resume(cluster):
     first = pcs(clique("a"), clique("b"))
     first["metadata"]["annotations"] = {CHANGE_CAUSE: "[red]first\x1b"}
@@ -179,8 +218,8 @@ STUCK_GROUP = with_clique(BASE, "w", spec=clique("w", pod=NOWHERE)["spec"])
             id="extra-group-replica",
         ),
         soak(
-            with_role(without_role(BASE, "f"), clique("n", pod=NOWHERE)),
-            ["clique s-0-n: 0/1 ready, joining", "clique s-0-f: 1/1 ready, leaving"],
+            with_role(without_role(BASE, "f"), clique("r", pod=NOWHERE)),
+            ["clique s-0-r: 0/1 ready, joining", "clique s-0-f: 1/1 ready, leaving"],
             id="roles",
         ),
         soak(

@@ -27,7 +27,8 @@ def history(*manifests):
     revisions, accepted = [], None
     for number, manifest in enumerate(manifests, 1):
         decision = decide(manifest, accepted, WORLD, References())
-        assert (accepted := decision.accepted), decision.problems
+        accepted = decision.accepted
+        assert accepted, decision.problems
         digest = template_digest(accepted.data["spec"]["template"])
         revisions.append(Revision(number, "", digest, accepted))
     return revisions
