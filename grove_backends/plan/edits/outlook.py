@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import pairwise
 
@@ -127,8 +127,12 @@ def _with_nodes(world: World, live: Live) -> tuple[World, dict[str, Mapping[str,
     tags = {name: node.labels for name, node in nodes.items()}
     tags[NEW_NODE] = dict.fromkeys(keys, "new")
     domains = {key: domains_of(nodes.values(), key) for key in tags[NEW_NODE]}
-    world = replace(
-        world, node_labels=lambda name: tags.get(name, {}), domains=lambda k: domains.get(k, {})
+    world = World(
+        world.registry,
+        world.cluster,
+        world.settings,
+        node_labels=lambda name: tags.get(name, {}),
+        domains=lambda k: domains.get(k, {}),
     )
     return world, tags
 
