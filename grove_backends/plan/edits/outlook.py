@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import cache, partial
 from itertools import pairwise
 
 from grove_backends.api import labels
@@ -126,13 +127,12 @@ def _with_nodes(world: World, live: Live) -> tuple[World, dict[str, Mapping[str,
     keys = (key for found in live.references.bindings.values() for _, key in binding_levels(found))
     tags = {name: node.labels for name, node in nodes.items()}
     tags[NEW_NODE] = dict.fromkeys(keys, "new")
-    domains = {key: domains_of(nodes.values(), key) for key in tags[NEW_NODE]}
     world = World(
         world.registry,
         world.cluster,
         world.settings,
         node_labels=lambda name: tags.get(name, {}),
-        domains=lambda k: domains.get(k, {}),
+        domains=cache(partial(domains_of, list(nodes.values()))),
     )
     return world, tags
 
@@ -154,22 +154,24 @@ def _watch(simulation: Simulation, cluster: IdealCluster, result: Outlook) -> No
         available = status_of(simulation.owner).get("availableReplicas", 0)
         result.least_available = min(result.least_available, available)
     result.peak, result.lasting = _beyond(peak, present), _beyond(held, present)
-    last = _places(cluster)
-    steps = (_step(cluster.journal[a:b], first, last) for a, b in pairwise(ends))
+    last, seen = _places(cluster), set(first)
+    steps = (_step(cluster.journal[a:b], first, last, seen) for a, b in pairwise(ends))
     result.steps = [step for step in steps if step]
 
 
 def _step(
-    entries: Sequence[tuple[str, Obj]], first: set[str], last: set[str]
+    entries: Sequence[tuple[str, Obj]], first: set[str], last: set[str], seen: set[str]
 ) -> dict[str, list[str]]:
+    """A pod in a place that was `seen` before is the second half of a restart."""
     by_action: dict[str, dict[str, None]] = defaultdict(dict)
     for verb, pod in entries:
         was, will_be = _place(pod) in first, _place(pod) in last
         if verb == "delete":
             action = "restart" if will_be else "remove" if was else "removeExtra"
-        elif was:
+        elif _place(pod) in seen and (was or will_be):
             continue
         else:
+            seen.add(_place(pod))
             action = "add" if will_be else "addExtra"
         by_action[action][pod["metadata"]["name"]] = None
     return {action: list(by_action[action]) for action in ACTIONS if action in by_action}

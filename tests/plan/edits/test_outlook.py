@@ -106,6 +106,18 @@ def test_a_new_constraint_restarts_only_what_breaks_it(rack, restarted):
     assert (found.problems, found.pods("restart"), found.end["ready"]) == ([], restarted, True)
 
 
+def test_pods_outside_every_domain_move_to_one_that_the_nodes_have():
+    racked = {"metadata": {"name": "racked", "labels": {RACK: "r"}}}
+    nodes = [
+        {"metadata": {"name": "node", "labels": {"other": "label"}}},
+        {**racked, "status": {"allocatable": {GPU: "8", "cpu": "8"}}},
+    ]
+    packed = pcs(clique("a", 2, gpus=4), backend="kai", **within("rack"))
+    references = References({"fabric": binding()})
+    found = foresee(running(ONE), packed, references=references, nodes=nodes)
+    assert (sorted(found.pods("restart")), found.end["ready"]) == (["s-0-a-0", "s-0-a-1"], True)
+
+
 def test_a_refused_edit_has_its_reason_and_no_step():
     found = foresee(running(ONE), pcs(clique("a", 2), groups=[group("g", "a")], backend="kai"))
     assert "must stay standalone" in found.problems[0].cause and not found.steps
