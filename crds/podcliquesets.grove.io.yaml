@@ -715,9 +715,8 @@ spec:
                       type: string
                       description: When it was added.
                     leaving:
-                      default: false
-                      description: Whether it has served its purpose, and is deleted.
                       type: boolean
+                      description: Whether it has served its purpose, and is deleted.
               updateProgress:
                 type: object
                 description: The latest update.
@@ -1572,9 +1571,8 @@ spec:
                       type: string
                       description: When it was added.
                     leaving:
-                      default: false
-                      description: Whether it has served its purpose, and is deleted.
                       type: boolean
+                      description: Whether it has served its purpose, and is deleted.
               updateProgress:
                 type: object
                 description: The latest update.

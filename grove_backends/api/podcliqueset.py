@@ -240,7 +240,9 @@ class ExtraReplica(Model):
         {}, description="The replicas of its cliques and groups, where they are not the template's."
     )
     added_at: Time | None = Field(None, description="When it was added.")
-    leaving: bool = Field(False, description="Whether it has served its purpose, and is deleted.")
+    leaving: bool | None = Field(
+        None, description="Whether it has served its purpose, and is deleted."
+    )
 
 
 class GangSummary(Model):

@@ -71,7 +71,8 @@ def test_the_only_replica_switches_with_a_whole_one_ready_throughout(cluster, wa
     moved = {name_of(pod): label(pod, labels.BACKEND) for pod in cluster.list("Pod")}
     assert moved == dict.fromkeys(before, "volcano")
     assert watch.lowest_available(manifest) == 1
-    statuses = (change.obj for change in watch.changes("pcs"))
+    statuses = [change.obj for change in watch.changes("pcs")]
+    assert not any("lastErrors" in found["status"] for found in statuses)
     assert {condition(found, "Available")["status"] for found in statuses} == {"True"}
 
 

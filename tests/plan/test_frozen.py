@@ -127,6 +127,7 @@ def test_a_switch_is_held_too(hold):
 
     backends = [labels_of(scene.pods[f"s-{i}-a-0"])[labels.BACKEND] for i in (0, 1)]
     assert backends == ["default", "default" if "paused" in hold else "volcano"]
+    assert next(iter(hold)) in condition(scene.owner, "Ready")["message"]
 
 
 def history(scene):

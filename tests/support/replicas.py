@@ -13,7 +13,7 @@ import pytest
 from grove_backends.api import labels
 from grove_backends.objects import kinds
 from grove_backends.objects.clock import stamp
-from grove_backends.plan.cliqueset.layout import lay_out
+from grove_backends.plan.cliqueset.builder import lay_out
 from grove_backends.plan.cliqueset.observation import observe_replica
 from grove_backends.plan.gang.scheduler_objects import by_gang
 from grove_backends.plan.policy.intents import (

@@ -73,17 +73,18 @@ def is_ready(
             return False, error["code"], error["description"]
     if not updated:
         return False, "Updating", "some pods have yet to be replaced"
-    return True, "Ready", _reservations(accepted, seen, switch)
+    return True, "Ready", _reservations(accepted, seen)
 
 
-def _reservations(accepted: Accepted, seen: Sequence[Summary], switch: Obj) -> str:
+def _reservations(accepted: Accepted, seen: Sequence[Summary]) -> str:
     notes = []
     if spare := foremost(summary.waiting for summary in seen if not summary.complete):
         notes.append(f"spare pods wait: {spare.message}")
-    if switch.get("state") == "Moving" or not all(summary.updated for summary in seen):
+    unmoved = any(not gang.arrived for summary in seen for gang in summary.gangs)
+    if unmoved or not all(summary.updated for summary in seen):
         notes.append(
             "under OnDelete, outdated pods stay until you delete them"
             if accepted.on_delete
-            else f"replicas below the partition, {accepted.partition}, are not updated"
+            else f"replicas below the partition, {accepted.partition}, stay as they are"
         )
     return "; ".join(notes)

@@ -8,12 +8,13 @@ from grove_backends.objects import kinds
 from grove_backends.objects.writes import Plan
 from grove_backends.plan.cliqueset.accepted import Accepted
 from grove_backends.plan.cliqueset.adoption import Orphans
+from grove_backends.plan.cliqueset.builder import lay_out
 from grove_backends.plan.cliqueset.children import plan_children
 from grove_backends.plan.cliqueset.claims import plan_claims
 from grove_backends.plan.cliqueset.decision import Decision, decide_next
 from grove_backends.plan.cliqueset.extras import stored_extras
 from grove_backends.plan.cliqueset.foreground import block_owner_deletion
-from grove_backends.plan.cliqueset.layout import Layout, lay_out
+from grove_backends.plan.cliqueset.layout import Layout
 from grove_backends.plan.cliqueset.observation import Observation, observe_replica
 from grove_backends.plan.cliqueset.podgangs import podgang_manifest
 from grove_backends.plan.cliqueset.pods import ReplicaWorkload

@@ -18,8 +18,9 @@ from grove_backends.objects.diff import merged
 from grove_backends.objects.meta import labels_of, number
 from grove_backends.plan.cliqueset.acceptance import decide
 from grove_backends.plan.cliqueset.accepted import Accepted
+from grove_backends.plan.cliqueset.builder import lay_out
 from grove_backends.plan.cliqueset.children import clique_labels
-from grove_backends.plan.cliqueset.layout import CliqueLayout, Layout, lay_out
+from grove_backends.plan.cliqueset.layout import CliqueLayout, Layout
 from grove_backends.plan.cliqueset.observation import observe_replica
 from grove_backends.plan.cliqueset.templates import meaning_of
 from grove_backends.plan.gang.membership import under
