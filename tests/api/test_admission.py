@@ -212,7 +212,7 @@ FORBIDDEN_EDITS = {
     "sharing": (workload(), workload(clique(outer=sharing(share()))), f"{C}.resourceSharing"),
     "leave-group": (workload(groups=[group()]), workload(), f"{C}.name"),
     "join-group": (workload(), workload(groups=[group()]), f"{C}.name"),
-    "claim-template": (workload(resourceClaimTemplates=[claim_template()]), workload(resourceClaimTemplates=[{**claim_template(), "templateSpec": {"spec": {}}}]), f"{T}.resourceClaimTemplates[0]"),
+    "claim-template": (workload(resourceClaimTemplates=[claim_template()]), workload(resourceClaimTemplates=[claim_template() | {"templateSpec": claim_template()["templateSpec"] | {"metadata": {"labels": {"a": "b"}}}}]), f"{T}.resourceClaimTemplates[0]"),
     "filter": (workload(clique("a"), clique("b"), **sharing(only("a"))), workload(clique("a"), clique("b"), **sharing(only("a", "b"))), f"{T}.resourceSharing"),
     "members": (workload(clique("a"), clique("b"), groups=[group("g", "ab")]), workload(clique("a"), clique("b"), groups=[group("g", "ba")]), f"{G}.cliqueNames"),
     "binding": (workload(topologyConstraint=pack("rack", topologyName="a")), workload(topologyConstraint=pack("rack", topologyName="b")), f"{T}.topologyConstraint.topologyName"),
