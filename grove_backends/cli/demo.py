@@ -4,7 +4,8 @@ import asyncio
 import signal
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import aclosing
 
 import typer
 from rich.console import Console, Group
@@ -12,24 +13,23 @@ from rich.text import Text
 
 from grove_backends.api import labels
 from grove_backends.api.types import Obj
-from grove_backends.backends.core.registry import load_registry
 from grove_backends.cli.errors import Failure
-from grove_backends.cli.progress import bar, follow
+from grove_backends.cli.progress import bar
 from grove_backends.cli.screen import count, line, open_console, updating
-from grove_backends.cli.switch import describe, set_label
+from grove_backends.cli.switch import set_label
 from grove_backends.cli.tree import draw
 from grove_backends.kube.client import ApiError
 from grove_backends.objects import kinds
-from grove_backends.objects.meta import status_of
-from grove_backends.plan.settings import Settings
+from grove_backends.objects.meta import labels_of, status_of
 from grove_backends.reports.explanation import explain
-from grove_backends.reports.forecast import forecast
 from grove_backends.reports.snapshot import SetSnapshot, children, observe
 from grove_backends.sandbox import START_AFTER, Options, Sandbox, SandboxError
+from grove_backends.testing.cluster import is_ready
 from grove_backends.testing.operator import Operator
 
 _BACKENDS = ("default", "kai", "volcano", "koordinator")
 _SOURCE, _TARGET = "kai", "volcano"
+_MOVED = ("without-surge", "with-surge")
 _NAMESPACE = "default"
 _REPLICAS, _PODS_A_REPLICA = 3, 5
 _PATIENCE_SECONDS = 180
@@ -54,7 +54,7 @@ async def _run(console: Console) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     console.print(line(("1. A local cluster", "bold"), " (the first run downloads Kubernetes)"))
-    async with Sandbox(Options(workload_api="1.37")) as sandbox:
+    async with Sandbox(Options(nodes=10, workload_api="1.37")) as sandbox:
         with Operator(sandbox.operator_kubeconfig) as operator:
             tour = _Tour(sandbox, operator, console)
             tour.introduce()
@@ -130,36 +130,110 @@ class _Tour:
         self.say(draw(await explain(self.client, snapshot)))
 
     async def switch(self) -> None:
-        name = f"llm-{_SOURCE}"
-        self._heading("5. A live switch", f"grove-backends switch {name} {_TARGET} --wait")
-        snapshot = await observe(self.client, _NAMESPACE, name)
-        move = await forecast(self.client, snapshot, _TARGET, load_registry(), Settings())
-        self.say(Group(*describe(move)))
+        self._heading("5. A live switch with no gap", f"grove-backends switch NAME {_TARGET}")
+        self.say(
+            f"Two sets of one replica move from {_SOURCE} to {_TARGET}. Only one of them has\n"
+            "updateStrategy: {maxSurge: 1, maxUnavailable: 0}. Every change of a pod is watched."
+        )
+        plain, surge = (_workload(name, _SOURCE, replicas=1, instances=1) for name in _MOVED)
+        surge["spec"]["updateStrategy"] = {"maxSurge": 1, "maxUnavailable": 0}
+        for manifest in (plain, surge):
+            await self.client.create(kinds.SET, manifest)
+        sets = await self._until(
+            _MOVED, lambda sets: all(s.status.get("availableReplicas") for s in sets)
+        )
+        for snapshot in sets:
+            self.say(line((snapshot.name, "cyan")))
+            try:
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    uptime = await self._move(snapshot)
+            except TimeoutError:
+                raise self._unsettled([snapshot.name]) from None
+            self.say(line("  ", (uptime.verdict(), "bold red" if uptime.gaps else "bold green")))
+
+    async def _move(self, snapshot: SetSnapshot) -> "Uptime":
+        """Watches from before the label until the set's own pods, and no others, serve again."""
+        ours = {"labelSelector": f"{labels.PART_OF}={snapshot.name}"}
+        (page,) = [page async for page in self.client.pages(kinds.POD, _NAMESPACE, ours)]
+        uptime, started = Uptime(page["items"]), time.monotonic()
+        names, shown = set(uptime.pods), uptime.serving()
+        self._say_who_serves(0, shown)
         await set_label(self.client, snapshot, _TARGET)
-        progress = await follow(self.client, move, _PATIENCE_SECONDS, self.console)
-        if progress["state"] != "Done":
-            raise SandboxError(f"the switch did not finish: {progress['message']}")
-        pods = await children(self.client, kinds.POD, snapshot.manifest)
-        moved = sum(pod["spec"]["schedulerName"] == _TARGET for pod in pods)
-        self.say(f"{moved} of {len(pods)} pods of {name} now run on {_TARGET}.")
+        since = int(page["metadata"]["resourceVersion"])
+        watch = self.client.watch(
+            kinds.POD, _NAMESPACE, ours, since=since, seconds=_PATIENCE_SECONDS
+        )
+        async with aclosing(watch):
+            async for batch in watch:
+                for event in batch:
+                    uptime.see(event, now := time.monotonic() - started)
+                    if shown != (shown := uptime.serving()):
+                        self._say_who_serves(now, shown)
+                    if shown == [("0", _TARGET)] and uptime.pods.keys() == names:
+                        return uptime
+        raise self._unsettled([snapshot.name])
+
+    def _say_who_serves(self, seconds: float, serving: list[tuple[str, str]]) -> None:
+        who = ", ".join(f"replica {index} on {backend}" for index, backend in serving)
+        self.say(line((f"  {seconds:4.1f} s  ", "dim"), f"Ready: {who or 'nothing'}"))
 
     def _heading(self, title: str, note: str) -> None:
         self.say()
         self.say(line((title, "bold"), f" ({note})"))
 
     async def _until(
-        self, names: list[str], holds: Callable[[list[SetSnapshot]], bool]
+        self, names: Sequence[str], holds: Callable[[list[SetSnapshot]], bool]
     ) -> list[SetSnapshot]:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while not holds(sets := [await observe(self.client, _NAMESPACE, name) for name in names]):
             self.sandbox.check()
             if not self.operator.running or time.monotonic() > deadline:
-                log = self.operator.log()[-2000:].strip()
-                raise SandboxError(
-                    f"{', '.join(names)} did not settle; the operator logged:\n{log}"
-                )
+                raise self._unsettled(names)
             await asyncio.sleep(0.2)
         return sets
+
+    def _unsettled(self, names: Sequence[str]) -> SandboxError:
+        log = self.operator.log()[-2000:].strip()
+        return SandboxError(f"{', '.join(names)} did not settle; the operator logged:\n{log}")
+
+
+class Uptime:
+    """Whether a set had a whole replica Ready, after each event of a watch on its pods."""
+
+    def __init__(self, pods: Sequence[Obj]) -> None:
+        """`pods` are those of one whole replica."""
+        self.pods = {pod["metadata"]["name"]: pod for pod in pods}
+        self._size = len(pods)
+        self.changes = self.gaps = 0
+        self._down_seconds = self._last = 0.0
+
+    def serving(self) -> list[tuple[str, str]]:
+        """The index and backend of each replica whose pods are all Ready, and not deleted."""
+        ready = Counter(
+            (labels_of(pod)[labels.REPLICA_INDEX], labels_of(pod)[labels.BACKEND])
+            for pod in self.pods.values()
+            if is_ready(pod)
+        )
+        return sorted(replica for replica, pods in ready.items() if pods == self._size)
+
+    def see(self, event: Obj, seconds: float) -> None:
+        if event["type"] not in ("ADDED", "MODIFIED", "DELETED"):
+            return
+        served, name = self.serving(), event["object"]["metadata"]["name"]
+        self.pods[name] = event["object"]
+        if event["type"] == "DELETED":
+            del self.pods[name]
+        self.changes += 1
+        if not served:
+            self._down_seconds += seconds - self._last
+        elif not self.serving():
+            self.gaps += 1
+        self._last = seconds
+
+    def verdict(self) -> str:
+        if self.gaps:
+            return f"Down for {self._down_seconds:.1f} s."
+        return f"No gap: a whole replica was Ready after each of {self.changes} changes of a pod."
 
 
 def _readiness(backend: str, ready: int) -> Text:
@@ -167,14 +241,21 @@ def _readiness(backend: str, ready: int) -> Text:
     return line((f"{backend:<12}", "cyan"), *bar(ready, total), f" {ready}/{total} pods ready")
 
 
-def _workload(name: str, backend: str, *, replicas: int = _REPLICAS, gpus: int = 1) -> Obj:
+def _workload(
+    name: str, backend: str, *, replicas: int = _REPLICAS, instances: int = 2, gpus: int = 1
+) -> Obj:
     def clique(role: str) -> Obj:
         resources = {"requests": {"cpu": "1"}, "limits": {"nvidia.com/gpu": gpus}}
         container = {"name": role, "image": "busybox:1.37", "resources": resources}
         spec = {"replicas": 1, "podSpec": {"containers": [container]}}
         return {"name": role, "annotations": {START_AFTER: "1"}, "spec": spec}
 
-    model = {"name": "model", "cliqueNames": ["leader", "worker"], "replicas": 2, "minAvailable": 1}
+    model = {
+        "name": "model",
+        "cliqueNames": ["leader", "worker"],
+        "replicas": instances,
+        "minAvailable": 1,
+    }
     template = {
         "cliques": [clique(role) for role in ("router", "leader", "worker")],
         "podCliqueScalingGroups": [model],

@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -25,7 +26,7 @@ def demo(folder):
     assert str(folder / "grove-") not in processes.stdout
 
 
-def test_the_tour_ends_with_a_switch_and_leaves_nothing(tmp_path):
+def test_the_tour_ends_with_a_switch_without_a_gap_and_leaves_nothing(tmp_path):
     with demo(tmp_path) as process:
         shown, errors = process.communicate()
     assert (process.returncode, errors) == (0, "")
@@ -37,9 +38,23 @@ def test_the_tour_ends_with_a_switch_and_leaves_nothing(tmp_path):
         "6 PodGroups in scheduling.volcano.sh/",
         "15 PodGroups in scheduling.sigs.k8s.io/",
         "Waiting (NoRoom)",
-        "15 of 15 pods of llm-kai now run on volcano",
     ):
         assert expected in shown
+    plain, surge = shown.split("\nwithout-surge\n")[1].split("\nwith-surge\n")
+    assert re.findall("Ready: (.*)", plain) == [
+        "replica 0 on kai",
+        "nothing",
+        "replica 0 on volcano",
+    ]
+    assert float(re.search(r"Down for (\S+) s", plain)[1]) > 0
+    assert re.findall("Ready: (.*)", surge) == [
+        "replica 0 on kai",
+        "replica 0 on kai, replica 1 on volcano",
+        "replica 1 on volcano",
+        "replica 0 on volcano, replica 1 on volcano",
+        "replica 0 on volcano",
+    ]
+    assert "No gap" in surge
 
 
 def test_ctrl_c_leaves_nothing(tmp_path):
