@@ -11,6 +11,7 @@ import uvloop
 from benchmarks import churn as churning
 from benchmarks import limits as largest
 from benchmarks import planning as planner
+from benchmarks import surge as surging
 from benchmarks.report import report
 from benchmarks.shapes import Shape
 from benchmarks.subject import OUR_COMMAND, BenchmarkError
@@ -132,6 +133,39 @@ def limits(
         _save(results, output)
         print(f"{chosen}: measured", file=sys.stderr)
     print("\n".join(largest.table(results["limits"])))
+
+
+@app.command()
+def surge(
+    level: Annotated[
+        list[surging.Level] | None, typer.Option(help="Repeatable. Default: all.")
+    ] = None,
+    pods: Annotated[
+        list[int] | None, typer.Option(min=8, help="Repeatable. Default: 250, 500 and 1000.")
+    ] = None,
+    max_surge: Annotated[int, typer.Option(min=1, help="The same at every size.")] = 10,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Profile each rollout, beside the results.")
+    ] = False,
+    patience: Annotated[float, typer.Option(min=1, help="Seconds for any one wait.")] = 600,
+    output: Output = Path("build/bench/surge.json"),
+) -> None:
+    """Roll sets with surge, and compare the cost of a replaced pod. Bold misses the target."""
+    if any(size % 2 for size in pods or ()):
+        raise typer.BadParameter("replicas have two pods; use an even number", param_hint="--pods")
+    results: Obj = {**environment(), "max_surge": max_surge, "surge": []}
+    levels, sizes = level or list(surging.Level), pods or surging.SIZES
+    profiles = output.parent if profile else None
+
+    async def measure() -> None:
+        async for figures in surging.measure(levels, sizes, max_surge, patience, profiles):
+            results["surge"].append(figures)
+            _save(results, output)
+            what = f"{figures['level']}, {figures['replaced']:,} of {figures['pods']:,}"
+            print(f"{what}: {figures['seconds']:.1f} s", file=sys.stderr)
+
+    uvloop.run(measure())
+    print("\n".join(surging.table(results["surge"])))
 
 
 @app.command()

@@ -83,6 +83,38 @@ class Trial:
         await self._rest(NAMESPACE)
         return {"replace_seconds": statistics.median(samples), "replace_samples": samples}
 
+    async def roll(self, manifest: Obj, image: str, changed: int) -> Obj:
+        """From an edit of the set until `changed` pods run the image, and its extras are gone."""
+        audit, subject = self._audit, self._subject
+        before = {p["metadata"]["name"]: p["metadata"]["uid"] for p in await self._pods()}
+        orders, writes, created = len(audit.orders), len(audit.writes), len(audit.pods)
+        cpu, deadline = subject.cpu_seconds(), time.monotonic() + self._stage.patience
+        name = manifest["metadata"]["name"]
+        await self._client.patch(kinds.SET, NAMESPACE, name, {"spec": manifest["spec"]})
+        await self._until(f"{changed} new pods", lambda: len(audit.pods) >= created + changed)
+        while True:
+            await self._rest(NAMESPACE)
+            pods = await self._pods()
+            new = [pod for pod in pods if pod["spec"]["containers"][0]["image"] == image]
+            same = {pod["metadata"]["name"] for pod in pods} == before.keys()
+            if same and len(new) == changed and all(map(is_ready, pods)):
+                break
+            if time.monotonic() > deadline:
+                raise BenchmarkError(f"the rollout stopped at {len(new)} new pods of {len(pods)}")
+            await asyncio.sleep(0.5)
+        replaced = sum(before[pod["metadata"]["name"]] != pod["metadata"]["uid"] for pod in pods)
+        if replaced != changed:
+            raise BenchmarkError(f"the rollout replaced {replaced} pods, not {changed}")
+        made = audit.writes[writes:]
+        return {
+            "replaced": replaced,
+            "extra_pods": len(audit.pods) - created - replaced,
+            "seconds": made[-1].answered - audit.orders[orders].received,
+            "writes": len(made),
+            "writes_by_resource": breakdown(made),
+            "cpu_seconds": subject.cpu_seconds() - cpu,
+        }
+
     async def restart(self) -> Obj:
         """Twice: once with nothing to do, to count writes; once with pods to replace, for time."""
         audit, subject = self._audit, self._subject
@@ -138,6 +170,9 @@ class Trial:
             "restart_cpu_seconds": self._subject.cpu_seconds(),
             "restart_peak_mib": self._subject.peak_mib(),
         }
+
+    async def _pods(self) -> list[Obj]:
+        return await self._client.list(kinds.POD, NAMESPACE)
 
     async def _small_sets(self, pods: int) -> list[float]:
         """The seconds that each took."""
