@@ -1,10 +1,13 @@
-"""The commands of the guides to quotas and backups."""
+"""The commands of the guides to quotas, backups and updates."""
+
+import re
 
 import pytest
 
+from grove_backends.api import labels
 from tests.support import backups
 from tests.support.pages import ROOT, block, paste
-from tests.support.steps import uids
+from tests.support.steps import image, pods, settle, uids
 
 
 @pytest.fixture
@@ -30,3 +33,58 @@ def test_the_backup_guide(shell, cluster):
 
     assert backups.unowned(cluster, "serving") == []
     assert uids(cluster, "serving") == before
+
+
+def test_the_guide_to_updates(sandbox, cluster, operator, tmp_path):
+    page, example = "docs/no-downtime.md", "examples/no-downtime.yaml"
+    text = (ROOT / example).read_text()
+    assert all(line.strip() in text for line in block(page, "yaml").splitlines())
+    (tmp_path / "examples").mkdir()
+    (tmp_path / example).write_text(text.replace("minReadySeconds: 5", "minReadySeconds: 0"))
+    in_namespace = "".join(
+        f'{name}() {{ command {name} "$@" --namespace {cluster.namespace}; }}\n'
+        for name in ("kubectl", "grove-backends")
+    )
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+    def follow(holding):
+        assert holding in blocks[0]
+        return paste(sandbox, in_namespace + blocks.pop(0), tmp_path, cwd=tmp_path)
+
+    def each(read):
+        return [read(pod) for _, pod in sorted(pods(cluster, "chat").items())]
+
+    def version(pod):
+        env = pod["spec"]["containers"][0]["env"]
+        return next(entry["value"] for entry in env if entry["name"] == "VERSION")
+
+    follow("apply -f examples")
+    preview = follow("rollout preview").replace(f"{cluster.namespace}/", "default/")
+    assert preview.startswith(block(page, "text"))
+    assert "downtime" not in preview
+    assert each(image) == ["python:3.11-slim"] * 3
+
+    follow("apply -f chat.yaml")
+    assert each(image) == ["python:3.12-slim"] * 3
+
+    follow("switch")
+    assert each(lambda pod: pod["metadata"]["labels"][labels.BACKEND]) == ["volcano"] * 3
+
+    before = uids(cluster, "chat")
+    follow('"add"')
+    assert uids(cluster, "chat").keys() - before.keys() == {"chat-0-cache-0"}
+    follow('"remove"')
+    assert uids(cluster, "chat") == before
+
+    follow('"partition": 1')
+    assert each(version) == [*"111222"]
+    follow("pause")
+    settle(cluster, "chat")
+    assert each(version) == [*"111222"]
+    assert before.items() < uids(cluster, "chat").items()
+    follow("resume")
+    assert each(version) == [*"222222"]
+
+    follow("undo")
+    assert each(version) == [*"111111"]
+    assert blocks == []
