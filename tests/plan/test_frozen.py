@@ -45,6 +45,10 @@ def test_a_partition_ends_the_update_with_the_replicas_below_it_as_they_were():
     assert images(scene.edit(with_strategy(scene.owner, partition=0)).run()) == {"app:2"}
 
 
+def test_the_podgangs_of_a_replica_that_is_held_stay_as_they_are():
+    assert edited({"partition": 1}).spec() == Crowded(SET).spec()
+
+
 def lose(*names):
     return lambda scene: [scene.delete(kinds.POD, f"s-0-{name}") for name in names]
 

@@ -190,6 +190,17 @@ def test_an_extra_gives_up_the_room_that_a_successor_needs_if_the_budget_allows(
     assert has_ended(scene)
 
 
+@levels
+def test_allowing_downtime_withdraws_the_extra_that_found_no_room(level):
+    scene = Crowded(surging(level), gpus=1).with_image("app:2").run()
+
+    scene.edit(with_image(surging(level, pace=SURGE | {"maxUnavailable": 1}), "app:2")).run()
+
+    assert sorted(story(scene, level).split()) == ["+0", "+1", "-0", "-1"]
+    assert not any(pod(level, 1) in serving for serving in scene.serving)
+    assert has_ended(scene)
+
+
 @pytest.mark.parametrize("level", ["group", "set"])
 def test_an_extra_is_a_gang_with_objects_of_its_own_which_go_with_it(level):
     scene = Crowded(surging(level, backend="kueue"))

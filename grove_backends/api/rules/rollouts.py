@@ -57,7 +57,9 @@ def warn(written: SetSpec) -> Iterator[Problem]:
     for path, pace, replicas in paces:
         unstated = pace and "max_unavailable" not in pace.model_fields_set
         if pace and unstated and replicas == 1 and _surges(pace.max_surge):
-            cause = "it is absent, which means 1, so the only replica goes before its extra serves"
+            cause = (
+                "it is absent, which means 1, so the only replica goes with no extra in its place"
+            )
             yield Problem(f"{path}.maxUnavailable", cause, "set it to 0")
 
 

@@ -104,6 +104,9 @@ class Extras:
         needed = len(down) - min(placeless, accepted.spec.update_strategy.max_unavailable)
         waiting = [index for index, summary in summaries.items() if summary.wants_turn]
         useful = min(accepted.max_surge, needed + sum(index not in down for index in waiting))
+        if len(down.union(waiting)) <= accepted.spec.update_strategy.max_unavailable:
+            # They all go at once anyway, so an extra that is not up would only take their room.
+            useful = min(useful, sum(summary.serving for summary in self.seen()))
         leaving = self._spare(len(staying) - useful, needed, set(self.covering(summaries)))
         sizes = _largest([summaries[index] for index in {*waiting, *turns}]) if waiting else None
         self.wanted = [

@@ -1,5 +1,6 @@
 """What a set asks of each PodGang. The gang engine adds the pods' names and the record."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -54,12 +55,15 @@ def podgang_manifest(
     accepted = layout.accepted
     templates = [held.get(c.name) or accepted.pod_template(c.template.name) for c in gang.cliques]
     shapes: dict[str, Obj] = {}
-    podgroups = []
+    podgroups, versions = [], defaultdict(set)
+    for clique, template in zip(gang.cliques, templates, strict=True) if layout.frozen else ():
+        versions[clique.template.name].add(template.hash)
     fixed = _has_fixed_size_waiters(accepted, gang, templates, parents, world)
     for clique, template in zip(gang.cliques, templates, strict=True):
         name = clique.template.name
         size: _WaiterSize = ("fixed" if fixed else "current") if parents.waits(name) else "none"
-        if clique.name in held:
+        # A frozen replica's PodGang stays as it was, if the clique has one template in it.
+        if clique.name in held and not (layout.frozen and len(versions[name]) == 1):
             name = f"{name}-{template.hash}"
         shapes[name] = _shape(accepted, name, template, size, world)
         podgroups.append(

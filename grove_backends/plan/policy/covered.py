@@ -1,6 +1,6 @@
 """While an extra replica of the set serves in this one's place, all that must go goes at once.
 
-That is one cold start, and no old pod ever meets a new one.
+That is one cold start, and the roles that change never run in two versions.
 """
 
 from collections.abc import Iterator

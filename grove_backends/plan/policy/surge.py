@@ -29,8 +29,12 @@ def _extras_of(part: Clique | Group) -> int:
 def _wanted(update: Update, outdated: int) -> int:
     pace, count, covering = update.pace, len(update.extras), len(update.covering)
     # A slot that finds no room may be waiting for the room that an extra has.
-    needed = len(update.lacking()) - min(len(update.placeless()), pace.max_unavailable)
+    lacking = len(update.lacking())
+    needed = lacking - min(len(update.placeless()), pace.max_unavailable)
     useful = min(pace.max_surge, needed + outdated)
+    if lacking + outdated <= pace.max_unavailable:
+        # They all go at once anyway, so an extra that is not up would only take their room.
+        useful = min(useful, covering)
     if useful > count:
         return useful if outdated else count
     while count > useful:
