@@ -18,7 +18,7 @@ from grove_backends.kube.client import ApiError
 from grove_backends.sandbox.processes import free_ports
 from grove_backends.testing.operator import Operator
 from tests.support.helm import one, render
-from tests.support.manifests import binding, clique, container, workload
+from tests.support.manifests import binding, clique, container, group, workload
 from tests.support.probes import metric, said
 
 HOOKS = "ValidatingWebhookConfiguration"
@@ -159,9 +159,9 @@ def test_a_set_may_be_tried_in_one_batch_with_its_binding(bare_sandbox, cluster,
 def test_a_set_runs_and_edits_are_held_against_what_was_accepted(cluster, installed):
     cluster.create(workload(name="edited"))
     cluster.wait_for_pods(1, "app.kubernetes.io/part-of=edited")
-    rename = [{"op": "replace", "path": "/spec/template/cliques/0/name", "value": "other"}]
+    regroup = {"spec": {"template": {"podCliqueScalingGroups": [group()]}}}
     with pytest.raises(ApiError, match="denied the request"):
-        cluster.patch("PodCliqueSet", "edited", rename)
+        cluster.patch("PodCliqueSet", "edited", regroup)
 
 
 def test_an_invalid_set_can_still_be_edited_and_deleted(cluster, installed):

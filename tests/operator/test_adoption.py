@@ -7,7 +7,7 @@ import pytest
 from grove_backends.sandbox import STOP_AFTER
 from tests.support import backups
 from tests.support.invariants import GANG, name_of, nothing_left_behind, uid_of
-from tests.support.sets import MIN, clique, group, pcs, ten_pods, with_clique, with_image
+from tests.support.sets import MIN, clique, group, pcs, regrouped, ten_pods, with_clique, with_image
 from tests.support.steps import (
     assert_groups_can_fill,
     images,
@@ -70,9 +70,9 @@ def test_a_refused_edit_stays_refused_when_the_set_comes_back(cluster, watch):
     before = start(cluster, pcs(clique("a", 2, 2), replicas=2), 4)
 
     backups.orphan(cluster)
-    cluster.apply(pcs(clique("a", 2, 1), replicas=1))
+    cluster.apply(regrouped(pcs(clique("a", 2, 2), replicas=1), "a"))
 
-    assert "minAvailable" in cluster.wait_for_condition("pcs", "s", "Accepted", "False")["message"]
+    assert "group" in cluster.wait_for_condition("pcs", "s", "Accepted", "False")["message"]
     backups.wait_until_owned(cluster)
     wait_for_status(cluster, "pcs", "s", availableReplicas=2)
     assert uids(cluster) == before

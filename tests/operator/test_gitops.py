@@ -12,7 +12,7 @@ from grove_backends.sandbox import START_AFTER
 from grove_backends.testing.cluster import condition, is_ready
 from tests.support.helm import program
 from tests.support.invariants import GANG
-from tests.support.sets import clique, group, pcs, with_clique, with_image
+from tests.support.sets import clique, group, pcs, regrouped, with_clique, with_image
 from tests.support.steps import images, pods, start, wait_for_reason, wait_for_status
 from tests.support.true_status import is_current
 
@@ -64,7 +64,7 @@ def test_helm_waits_for_an_install_and_a_rollout_and_fails_on_what_cannot_run(cl
     assert list(images(cluster, "llm").values()) == ["app:2"] * 3
     assert all(map(is_ready, pods(cluster, "llm").values()))
 
-    done = helm(with_clique(llm(), "a", spec={"minAvailable": 2}), timeout="20s")
+    done = helm(regrouped(llm(), "a"), timeout="20s")
     assert done.returncode == 1
     assert "Failed" in done.stderr
 

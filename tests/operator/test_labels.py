@@ -98,6 +98,7 @@ def test_a_pod_without_its_epoch_label_moves_with_its_gang(bare_cluster, start_o
 
 def test_a_hand_edit_of_a_member_that_awaits_its_turn_is_undone(cluster, watch):
     manifest = pcs(clique("a", 2, 1), groups=[group("g", "a", 2)])
+    manifest["spec"]["revisionHistoryLimit"] = 0
     start(cluster, manifest, 4)
     unready = with_clique(manifest, "a", annotations={BEHAVIOR: "crash-loop"})
     cluster.apply(with_image(unready, "app:2"))

@@ -15,7 +15,7 @@ from tests.support.invariants import (
     uid_of,
 )
 from tests.support.proxy import Fault, FaultProxy
-from tests.support.sets import FULL, MIN, clique, pcs, ten_pods, with_clique, with_image
+from tests.support.sets import FULL, MIN, clique, pcs, regrouped, ten_pods, with_clique, with_image
 from tests.support.steps import (
     assert_groups_can_fill,
     image,
@@ -320,7 +320,7 @@ def test_a_refused_set_keeps_its_accepted_spec_across_a_restart(cluster, watch, 
     manifest = pcs(clique("a", 2, 1))
     start(cluster, manifest, 2, watch)
     operator.kill()
-    cluster.apply(with_clique(with_image(manifest, "app:2"), "a", spec={"minAvailable": 2}))
+    cluster.apply(regrouped(with_image(manifest, "app:2"), "a"))
 
     operator.start()
 

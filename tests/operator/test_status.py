@@ -1,12 +1,14 @@
 """Status and Events say what runs, what waits and what was refused."""
 
+from functools import partial
+
 import pytest
 
 from grove_backends.api import labels
 from grove_backends.sandbox import START_AFTER
 from grove_backends.testing.cluster import condition
 from tests.support.invariants import GANG
-from tests.support.sets import clique, group, pcs, with_clique, with_image
+from tests.support.sets import clique, group, pcs, regrouped, with_clique, with_image
 from tests.support.steps import (
     GROUPS,
     image,
@@ -100,19 +102,22 @@ def test_each_clique_is_a_volcano_task_of_its_own(cluster, watch):
 
 
 @pytest.mark.parametrize(
-    ("spec", "field"),
+    ("edit", "field"),
     [
-        ({"minAvailable": 2}, "minAvailable"),
-        ({"replcas": 5}, "replcas"),
-        ({"podSpec": {"containers": [{"name": "main", "imag": "app:2"}]}}, "imag"),
+        (regrouped, "group"),
+        (partial(with_clique, spec={"replcas": 5}), "replcas"),
+        (
+            partial(with_clique, spec={"podSpec": {"containers": [{"name": "m", "imag": "a"}]}}),
+            "imag",
+        ),
     ],
     ids=["forbidden", "misspelt", "misspelt-in-podspec"],
 )
-def test_invariant_7_a_refused_edit_leaves_the_last_accepted_spec(cluster, watch, spec, field):
+def test_invariant_7_a_refused_edit_leaves_the_last_accepted_spec(cluster, watch, edit, field):
     manifest = pcs(clique("a", 2, 1), backend="kai")
     start(cluster, manifest, 2, watch)
 
-    cluster.apply(with_clique(with_image(manifest, "app:2"), "a", spec=spec))
+    cluster.apply(edit(with_image(manifest, "app:2"), "a"))
 
     refusal = cluster.wait_for_condition("pcs", "s", "Accepted", "False")
     assert field in refusal["message"]

@@ -71,6 +71,13 @@ def with_image(manifest, image, *names):
     return changed
 
 
+def regrouped(manifest, name):
+    """A copy in which a standalone clique is in a group: valid as a new set, but not as an edit."""
+    changed = copy.deepcopy(manifest)
+    changed["spec"]["template"].setdefault("podCliqueScalingGroups", []).append(group("g", [name]))
+    return changed
+
+
 # minAvailable of a, b, c and x in the four shapes that Grove's own end-to-end tests use.
 FULL, MIN, MIX, LAZY = (2, 1, 3, 2), (1, 1, 1, 1), (1, 1, 3, 1), (1, 1, 3, 2)
 
