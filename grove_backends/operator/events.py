@@ -4,6 +4,7 @@ import logging
 import time
 
 from grove_backends.api.types import Obj
+from grove_backends.api.versions import BETA
 from grove_backends.kube.client import ApiError, Client
 from grove_backends.objects import kinds
 from grove_backends.objects.clock import stamp
@@ -30,7 +31,8 @@ async def announce(client: Client, metrics: Metrics, subject: Obj, event: Event)
     body = {
         "metadata": {"name": f"{meta['name']}.{time.time_ns():x}", "namespace": meta["namespace"]},
         "involvedObject": {
-            "apiVersion": subject["apiVersion"],
+            # `kubectl events --for` asks for the version that the API server prefers.
+            "apiVersion": kinds.SET.api_version(BETA),
             "kind": subject["kind"],
             **{field: meta[field] for field in ("namespace", "name", "uid")},
         },

@@ -50,9 +50,14 @@ UNDOS = {
         pcs(clique("a", 4)),
     ),
     "a-minimum-falls-to-the-present-size": (
-        pcs(clique("a", 4, 4), groups=[group("g", "a", 3, 3)]),
-        pcs(clique("a", 2, 1, **NEW), groups=[group("g", "a", 2, 1)]),
-        pcs(clique("a", 2, 2), groups=[group("g", "a", 2, 2)]),
+        pcs(clique("a", 4, 4), clique("b"), groups=[group("g", "b", 3, 3)]),
+        pcs(clique("a", 2, 1, **NEW), clique("b"), groups=[group("g", "b", 2, 1)]),
+        pcs(clique("a", 2, 2), clique("b"), groups=[group("g", "b", 2, 2)]),
+    ),
+    "a-world-size-goes-back": (
+        pcs(clique("a", 4, 4), clique("b", 3, 2), groups=[group("g", "b")]),
+        pcs(clique("a", 2, 2, **NEW), clique("b", 1, 1), groups=[group("g", "b")]),
+        pcs(clique("a", 4, 4), clique("b", 3, 2), groups=[group("g", "b")]),
     ),
     "a-role-comes-back-on-the-present-scheduler": (
         pcs(clique("a", pod=KAI), clique("b", 2, 1, pod=KAI)),

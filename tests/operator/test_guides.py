@@ -7,6 +7,7 @@ import pytest
 from grove_backends.api import labels
 from tests.support import backups
 from tests.support.pages import ROOT, block, paste
+from tests.support.sets import clique, pcs
 from tests.support.steps import image, pods, settle, uids
 
 
@@ -22,6 +23,12 @@ def test_the_quota_guide(shell, cluster):
     assert printed.splitlines()[-1] == block("docs/quotas.md", "text").strip()
     shell(block("docs/quotas.md", "sh", "patch quota"))
     assert len(uids(cluster, "pairs")) == 4
+
+
+def test_kubectl_finds_the_events_of_a_set(shell, cluster):
+    cluster.apply(pcs(clique("a")))
+
+    cluster.eventually(lambda: "GangScheduled" in shell("kubectl events --for pcs/s"))
 
 
 def test_the_backup_guide(shell, cluster):

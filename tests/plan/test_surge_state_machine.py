@@ -78,7 +78,8 @@ class SurgeRun(Run):
     def edit(self):
         tag = self.rng.choice(["app:1", "app:2", "app:3", "app:4", CRASHING, UNPLACEABLE])
         names = [found["name"] for found in self.model.owner["spec"]["template"]["cliques"]]
-        self.apply(with_image(self.model.owner, tag, *self.some(names, 2)))
+        edited = with_image(self.model.owner, tag, *self.some(names, 2))
+        self.apply(surges.with_other_size(edited, self.model.owner, self.rng))
 
     def reshape(self):
         self.roles_added += 1

@@ -90,6 +90,18 @@ def random_shape_edit(manifest, rng: random.Random, new_name, **pace):
     return with_template(manifest, {**template, "cliqueStartupType": order})
 
 
+def with_other_size(edited, before, rng: random.Random):
+    """Now and then, a group's member whose pods change gets another size in the same edit."""
+    edited, old = copy.deepcopy(edited), before["spec"]["template"]["cliques"]
+    template = edited["spec"]["template"]
+    groups = template.get("podCliqueScalingGroups", ())
+    members = {name for found in groups for name in found["cliqueNames"]}
+    for role in template["cliques"]:
+        if role["name"] in members and role not in old and rng.random() < 0.4:
+            role["spec"]["replicas"] = role["spec"]["minAvailable"] = rng.randint(1, 3)
+    return edited
+
+
 def units_of(pods):
     """The pods of each slot, by the name of its standalone clique or group and then by index."""
     parts = defaultdict(lambda: defaultdict(list))

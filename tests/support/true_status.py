@@ -112,8 +112,15 @@ def _children_faults(owner, state):
             followed = meta.get("annotations", {}).get(labels.TEMPLATE_REPLICAS)
             # A role that was removed has no size in the template, and runs on for a while.
             sizes = _template_sizes(owner, meta["name"])
-            if sizes and followed not in (None, *sizes):
+            if sizes and followed not in (None, *sizes) and not _may_keep_size(owner, meta):
                 yield f"{kind}/{meta['name']} follows an earlier template's {followed} replicas"
+
+
+def _may_keep_size(owner, meta):
+    """A world size changes with the template, and so not before the update is over."""
+    updating = _extras(owner) or owner["status"]["updatedReplicas"] < owner["spec"]["replicas"]
+    surges = owner["spec"].get("updateStrategy", {}).get("maxSurge")
+    return updating and (surges or labels.GROUP in meta["labels"])
 
 
 def _extras(owner):

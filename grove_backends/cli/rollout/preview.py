@@ -119,7 +119,9 @@ def report_of(snapshot: SetSnapshot, found: Outlook) -> Obj:
             role: {"now": now, "least": found.least_ready[role]}
             for role, now in sorted(found.ready_now.items())
         },
-        "downtime": found.available_now > 0 and found.least_available == 0,
+        # A raised minimum alone makes a replica unavailable, but takes nothing that serves.
+        "downtime": found.available_now > 0 == found.least_available
+        and found.least_ready != found.ready_now,
         "end": found.end,
     }
 
@@ -166,7 +168,8 @@ def _costs(report: Obj) -> Iterator[Text]:
         yield line(f"  for good   {lasting}")
     now, least = (report["availableReplicas"][key] for key in ("now", "least"))
     if report["downtime"]:
-        remedy = "; maxSurge with maxUnavailable: 0 avoids that" if report["restarted"] else ""
+        avoidable = report["restarted"] and not report["extras"]
+        remedy = "; maxSurge with maxUnavailable: 0 avoids that" if avoidable else ""
         yield line(("  downtime   ", "bold red"), f"no replica stays available{remedy}")
     else:
         yield line(f"  available  at least {least} of the {count(now, 'replica')} available now")

@@ -54,6 +54,8 @@ class Accepted:
         self.on_delete = self.spec.update_strategy.type == "OnDelete"
         self.coherent = self.spec.update_strategy.type == "Coherent"
         self.max_surge = surge_of(self.spec.update_strategy.max_surge, replicas)
+        # No replica may go down until an extra one stands in for it.
+        self.extra_first = bool(self.max_surge) and not self.spec.update_strategy.max_unavailable
         self.paused = bool(self.spec.update_strategy.paused)
         self.partition = self.spec.update_strategy.partition or 0
         # The scopes whose required topology domain its user has changed.

@@ -21,8 +21,15 @@ from grove_backends.objects.meta import (
     status_of,
 )
 from grove_backends.plan.cliqueset.accepted import Accepted
+from grove_backends.plan.cliqueset.counts import kept_counts
 from grove_backends.plan.cliqueset.extras import stored_extras
-from grove_backends.plan.cliqueset.layout import CliqueLayout, GangLayout, GroupLayout, Layout
+from grove_backends.plan.cliqueset.layout import (
+    CliqueLayout,
+    Counts,
+    GangLayout,
+    GroupLayout,
+    Layout,
+)
 from grove_backends.plan.cliqueset.shape import Shape
 from grove_backends.plan.cliqueset.units import Unit, Units
 from grove_backends.plan.gang.observed import Observed
@@ -66,6 +73,7 @@ def lay_out(
         older = group.previous and group.previous.groups.get(group_template.name)
         members = (older or group_template).clique_names
         builder.add_units(group, units.of(group.name, group_template, size, members))
+    kept_replicas = builder.keep_counts(stuck_before)
     builder.refuse_growth_beyond_limits(group_per_spare)
     return Layout(
         accepted,
@@ -77,6 +85,7 @@ def lay_out(
         frozen=frozen,
         previous=shape.previous,
         withheld=shape.withheld,
+        kept_replicas=kept_replicas,
     )
 
 
@@ -198,6 +207,28 @@ class _Builder:
         if self._copied is None:
             return follow_template(stored, usual)
         return self._copied.get(name.removeprefix(f"{self.gangs[0].name}-"), usual)
+
+    def keep_counts(self, stuck_before: float) -> dict[str, int]:
+        cliques = (clique for gang in self.gangs for clique in gang.cliques)
+        found = {
+            name: (kept, draining)
+            for name, kept, draining in kept_counts(
+                self._accepted, cliques, self._observed, stuck_before
+            )
+        }
+        for gang in self.gangs if found else ():
+            for position, clique in enumerate(gang.cliques):
+                kept, draining = found.get(clique.name, (None, False))
+                gang.cliques[position] = self._keeping(clique, kept)._replace(draining=draining)
+        return {name: kept.replicas for name, (kept, _) in found.items() if kept}
+
+    def _keeping(self, clique: CliqueLayout, kept: Counts | None) -> CliqueLayout:
+        if kept is None:
+            return clique
+        replicas = self._replicas(clique.name, clique.stored, kept.replicas)
+        size = _with_extras(clique.stored, replicas)
+        minimum = kept.min_available
+        return clique._replace(replicas=replicas, size=size, min_available=minimum, kept=kept)
 
     def refuse_growth_beyond_limits(self, group_per_spare: Container[str]) -> None:
         """Keeps a gang's cliques at their present size if the new one is too large."""

@@ -144,7 +144,7 @@ def clique_manifest(
     ours = clique_labels(layout, clique)
     del ours[labels.CLIQUE]
     tags = {**template.labels, **ours, labels.TEMPLATE_HASH: template.hash}
-    notes = {**template.annotations, labels.TEMPLATE_REPLICAS: str(written.replicas)}
+    notes = {**template.annotations, labels.TEMPLATE_REPLICAS: str(clique.template_replicas)}
     obj = child(kinds.CLIQUE, clique.name, owner, spec, tags, notes)
     return with_managed_keys(obj, metadata_keys(template.labels, template.annotations))
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from grove_backends.api.podclique import Failures, SelectedPods
 from grove_backends.api.scalinggroup import SelectedReplicas
 from grove_backends.objects.writes import Plan
+from grove_backends.plan.cliqueset.builder import follow_template
 from grove_backends.plan.cliqueset.held import held_templates
 from grove_backends.plan.cliqueset.layout import Layout
 from grove_backends.plan.cliqueset.observation import Observation
@@ -21,6 +22,7 @@ from grove_backends.plan.policy.intents import Cost, Disruption, Move, Replace
 from grove_backends.plan.policy.orders import orders_for
 from grove_backends.plan.policy.policies import all_intents
 from grove_backends.plan.policy.replica import Cover
+from grove_backends.plan.policy.sparing import waits_for_extra
 from grove_backends.plan.world import World
 
 _NOTHING = Orders()
@@ -70,7 +72,7 @@ def decide_next(
         frees_room = True
         return plan.reached(not_before)
 
-    may_step = seen.replica.cover is not Cover.LACKING
+    may_step = seen.replica.cover in (Cover.NONE, Cover.FULL)
     ruling = arbitrate(
         all_intents(seen.replica), has_turn=has_turn, admitted=admitted, may_step=may_step
     )
@@ -84,7 +86,8 @@ def decide_next(
         for intent in granted:
             if isinstance(intent, Replace) and intent.failures:
                 failures[intent.role.name] = intent.failures
-    held = dict(held_templates(layout, gangs, edit_refused=seen.replica.edit_refused))
+    refused, waits = seen.replica.edit_refused, waits_for_extra(seen.replica)
+    held = dict(held_templates(layout, gangs, edit_refused=refused, waits_for_extra=waits))
     selections, dry_runs = dict(ruling.selections), admission.dry_runs
     return Decision(
         orders,
@@ -127,12 +130,17 @@ class _Admission:
     def _succession(self, intent: Disruption, role: Role) -> Succession:
         gang = self._seen.cliques[role.name].gang
         backend = gang.request.backend if isinstance(intent, Move) else gang.epoch.backend
-        template = self._newest.cliques[role.name].template.name
+        clique = self._newest.cliques[role.name]
+        template = clique.template.name
         if isinstance(intent, Replace):
             return Succession(backend, template, intent.pods, len(intent.pods))
         # What had no node need not come back, and neither need a scaled gang that never ran.
-        needed = role.minimum if gang is intent.gang or gang.holds_nodes else 0
-        successors = max(needed, role.bound) - len(role.finished)
+        minimum, size = role.minimum, role.size
+        if clique.kept and not self._layout.frozen:
+            size = follow_template(clique.stored, clique.template.spec.replicas)
+            minimum = clique.template.spec.min_available or minimum
+        needed = minimum if gang is intent.gang or gang.holds_nodes else 0
+        successors = min(size, max(needed, role.bound)) - len(role.finished)
         leaving = [member.pod for member in role.members.values()]
         return Succession(backend, template, leaving, max(0, successors))
 

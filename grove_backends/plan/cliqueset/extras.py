@@ -61,6 +61,11 @@ class Extras:
             i for i in whole if self.summaries[i].complete or self.summaries[i].ready_pods >= most
         ]
 
+    @property
+    def coming(self) -> bool:
+        """Whether one has nodes, and has yet to show that the newest template works."""
+        return any(s.scheduled and not s.whole and not lacks_room(s.waiting) for s in self.seen())
+
     def cover_for(
         self,
         index: int,
@@ -81,7 +86,9 @@ class Extras:
         if free > 0 or (cover and index in down):
             return Cover.FULL
         allowed = accepted.spec.update_strategy.max_unavailable
-        return Cover.NONE if allowed + free > 0 or (allowed and index in down) else Cover.LACKING
+        if allowed + free > 0 or (allowed and index in down):
+            return Cover.NONE
+        return Cover.COMING if self.coming else Cover.LACKING
 
     def read(self, owner: Obj, accepted: Accepted) -> None:
         stored = stored_extras(owner, accepted.replicas)

@@ -11,7 +11,7 @@ from grove_backends.plan.gang.workload import PodTemplate
 
 
 def held_templates(
-    layout: Layout, gangs: Mapping[str, Gang], *, edit_refused: bool
+    layout: Layout, gangs: Mapping[str, Gang], *, edit_refused: bool, waits_for_extra: bool = False
 ) -> Iterator[tuple[str, PodTemplate]]:
     """A clique keeps its template until its turn, or while a backend refuses the new one."""
     accepted = layout.accepted
@@ -26,7 +26,7 @@ def held_templates(
             running = {clique.unit for clique, role in roles if clique.group and role.filled}
             refused = edit_refused and gang.started
             for clique, role in roles:
-                keeps = refused or (accepted.rolling and clique.unit in running)
+                keeps = refused or waits_for_extra or (accepted.rolling and clique.unit in running)
                 if keeps and clique.stored and role.template_hash != role.request.latest:
                     earlier = accepted.earlier_templates.get(role.template_hash)
                     yield (

@@ -13,7 +13,7 @@ from grove_backends.objects.writes import Plan
 from grove_backends.plan.cliqueset.accepted import Accepted
 
 DEFAULT_LIMIT = 10
-# What says how many pods there are, or how fast they are replaced. An undo leaves these alone.
+# What says how many pods there are, or how fast they are replaced. The history ignores these.
 CLIQUE_SCALE, GROUP_SCALE = ("replicas", "autoScalingConfig"), ("replicas", "scaleConfig")
 PACE = "rollingUpdate"
 

@@ -1,8 +1,8 @@
 """Which groups, cliques and gangs a replica has, and how large each is."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from grove_backends.api import names
@@ -40,6 +40,13 @@ class GroupLayout(NamedTuple):
         return min(self.template.min_available, self.size - self.extra)
 
 
+class Counts(NamedTuple):
+    """What a clique's template says of its size."""
+
+    replicas: int
+    min_available: int | None
+
+
 class CliqueLayout(NamedTuple):
     name: str
     template: CliqueTemplate
@@ -54,6 +61,14 @@ class CliqueLayout(NamedTuple):
     presence: Presence = Presence.STAYING
     # The replica of its group, if it is in one.
     within: Unit | None = None
+    # Those of an earlier template, which it has until the outdated pods beside it have gone.
+    kept: Counts | None = None
+    # They are terminating, and it gets no pod until it has been laid out anew.
+    draining: bool = False
+
+    @property
+    def template_replicas(self) -> int:
+        return self.kept.replicas if self.kept else self.template.spec.replicas
 
     @property
     def extra(self) -> int:
@@ -96,6 +111,8 @@ class Layout:
     frozen: bool = False
     previous: Accepted | None = None
     withheld: bool = False
+    # By name, of the cliques that keep an earlier template's counts.
+    kept_replicas: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def namespace(self) -> str:

@@ -130,7 +130,7 @@ def _request(layout: Layout, gang: GangLayout, restarts: int, strays: Set[str]) 
             extra=clique.extra,
             strays=strays,
             misshapen=bool(clique.within and clique.within.misshapen),
-            draining=bool(clique.within and clique.within.draining),
+            draining=clique.draining or bool(clique.within and clique.within.draining),
         )
         for clique, offset in zip(gang.cliques, gang.offsets(), strict=True)
     ]
@@ -148,4 +148,5 @@ def _rules(layout: Layout, world: World) -> Rules:
         failed_pod_seconds=world.settings.failed_pod_seconds,
         coherent=accepted.coherent,
         frozen=layout.frozen,
+        extra_first=accepted.extra_first and accepted.rolling and not layout.is_extra,
     )

@@ -171,7 +171,9 @@ def _variables(layout: Layout, clique: CliqueLayout, settings: Settings) -> list
     ]
     if clique.group:
         members = clique.within.members if clique.within else clique.group.template.clique_names
-        pods = sum(accepted.clique(name).spec.replicas for name in members)
+        full = {name: names.member(clique.group.name, clique.group_index, name) for name in members}
+        kept = layout.kept_replicas
+        pods = sum(kept.get(full[name], accepted.clique(name).spec.replicas) for name in members)
         variables += [
             _from_label("GROVE_PCSG_NAME", labels.GROUP),
             {"name": "GROVE_PCSG_TEMPLATE_NUM_PODS", "value": str(pods)},

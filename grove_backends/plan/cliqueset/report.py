@@ -144,7 +144,7 @@ def report(
 
 def _scaled(layout: Layout) -> Iterator[tuple[str, int, int]]:
     sizes = [(g.name, g.replicas, g.template.replicas, g.presence) for g in layout.groups]
-    sizes += [(c.name, c.replicas, c.template.spec.replicas, c.presence) for c in layout.cliques()]
+    sizes += [(c.name, c.replicas, c.template_replicas, c.presence) for c in layout.cliques()]
     for name, size, usual, presence in sizes:
         if size != usual and not presence.removed:
             yield name.removeprefix(f"{layout.gangs[0].name}-"), size, usual

@@ -69,8 +69,10 @@ class SetMemory:
         return index in self.turns and index in stored_turns(owner)
 
     def cover(self, owner: Obj, index: int) -> Cover:
-        if self.running is None or not self.has_turn(owner, index):
+        if self.running is None or index >= self.running.replicas:
             return Cover.NONE
+        if not self.has_turn(owner, index):
+            return Cover.COMING if self.extras.coming else Cover.NONE
         return self.extras.cover_for(index, self.running, self.turns, self.summaries, self.dirty)
 
     def note(self, index: int, summary: Summary | Departure | None) -> bool:

@@ -168,6 +168,9 @@ def _step(
         was, will_be = _place(pod) in first, _place(pod) in last
         if verb == "delete":
             action = "restart" if will_be else "remove" if was else "removeExtra"
+            if action == "remove":
+                # An extra may take the place that a scale-in has freed.
+                first.remove(_place(pod))
         elif _place(pod) in seen and (was or will_be):
             continue
         else:

@@ -15,13 +15,15 @@ def undone(earlier: Accepted, present: Obj, running: Accepted) -> tuple[Obj, lis
     template, now = dump_changed(earlier.template), present["template"]
     cliques = {clique["name"]: clique for clique in now["cliques"]}
     groups = {group["name"]: group for group in now.get(_GROUPS, ())}
+    members = {name for group in groups.values() for name in group["cliqueNames"]}
     notes: list[str] = []
     for clique in template["cliques"]:
         name, spec = clique["name"], clique["spec"]
         spec["podSpec"] = dict(spec["podSpec"])
         if twin := cliques.get(name):
             _copy(twin, clique, [PACE])
-            _copy(twin["spec"], spec, CLIQUE_SCALE)
+            if name not in members and not (_needs_all(spec) and _needs_all(twin["spec"])):
+                _copy(twin["spec"], spec, CLIQUE_SCALE)
             notes += _lower_minimum(f"clique {name}", spec, "autoScalingConfig")
             _leave_unsaid(spec, twin["spec"], name, running)
     for group in template.get(_GROUPS, ()):
@@ -33,6 +35,11 @@ def undone(earlier: Accepted, present: Obj, running: Accepted) -> tuple[Obj, lis
             part.pop(PACE, None)
     _keep_scheduler(template["cliques"], cliques)
     return template, notes
+
+
+def _needs_all(spec: Obj) -> bool:
+    """Its size is then a world size, as a group member's is, and belongs to the template."""
+    return "autoScalingConfig" not in spec and spec.get(_MINIMUM) == spec.get("replicas", 1)
 
 
 def _copy(source: Obj, target: Obj, keys: Sequence[str]) -> None:

@@ -42,7 +42,7 @@ def intents(replica: Replica) -> Iterator[Intent]:
                 whole.setdefault(unit[0].gang, []).extend(roles)
     for gang, roles in whole.items():
         if replica.may_restart(gang):
-            event = Event("Updating", f"{len(roles)} cliques of gang {gang.name} restart together")
+            event = Event("Updating", f"All that is outdated in gang {gang.name} restarts")
             parts.append(
                 Restart(
                     gang=gang, roles=roles, cost=Cost.TURN, event=event, dry_run=roles, rerun=True

@@ -29,6 +29,8 @@ class Rules(NamedTuple):
     coherent: bool = False
     # The set is paused, or this replica is below its partition.
     frozen: bool = False
+    # Nothing of it may go until an extra replica of the set serves.
+    extra_first: bool = False
 
 
 class Cover(Enum):
@@ -40,6 +42,8 @@ class Cover(Enum):
     FULL = auto()
     # It needs an extra and has none, so only what does not serve may go.
     LACKING = auto()
+    # The same, in its turn or not, while an extra has nodes and does not serve yet.
+    COMING = auto()
 
 
 class Presence(Enum):

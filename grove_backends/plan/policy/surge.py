@@ -17,7 +17,7 @@ def intents(replica: Replica) -> Iterator[Intent]:
         had, steps = _extras_of(part), stepwise and part.updating
         if had or (steps and part.pace.max_surge):
             update = update_of(replica, part)
-            if (extra := _wanted(update, len(update.outdated) if steps else 0)) != had:
+            if (extra := _wanted(update, steps=steps)) != had:
                 yield Resize(part.name, extra, grows=extra > had)
             yield from update.timers()
 
@@ -26,7 +26,8 @@ def _extras_of(part: Clique | Group) -> int:
     return part.extra if isinstance(part, Group) else len(part.role.extras)
 
 
-def _wanted(update: Update, outdated: int) -> int:
+def _wanted(update: Update, *, steps: bool) -> int:
+    outdated = len(update.outdated) if steps else 0
     pace, count, covering = update.pace, len(update.extras), len(update.covering)
     # A slot that finds no room may be waiting for the room that an extra has.
     lacking = len(update.lacking())
@@ -36,7 +37,7 @@ def _wanted(update: Update, outdated: int) -> int:
         # They all go at once anyway, so an extra that is not up would only take their room.
         useful = min(useful, covering)
     if useful > count:
-        return useful if outdated else count
+        return useful if outdated or (steps and update.spared) else count
     while count > useful:
         if update.extras[count - 1] in update.covering:
             if covering <= needed + min(outdated, len(update.chosen)):

@@ -25,6 +25,7 @@ from grove_backends.plan.policy.intents import (
 )
 from grove_backends.plan.policy.progress import choose, is_unit_outdated, is_unproven
 from grove_backends.plan.policy.replica import Clique, Cover, Group, Replica, roles_of
+from grove_backends.plan.policy.sparing import may_recover, waits_for_extra
 
 # A pod that has neither a node nor a refusal from its scheduler after this long is not waited for.
 _PLACEMENT_SECONDS = 30.0
@@ -32,7 +33,7 @@ _PLACEMENT_SECONDS = 30.0
 
 def updates_of(replica: Replica) -> list["Update"]:
     """Those that go slot by slot."""
-    if replica.rules.frozen or replica.cover is Cover.FULL:
+    if replica.rules.frozen or replica.cover is Cover.FULL or waits_for_extra(replica):
         return []
     return [update_of(replica, part) for part in replica.updating()]
 
@@ -59,6 +60,8 @@ class Update(ABC):
     # The slots of its surge, which none of the above includes. Those of them that it can count on.
     extras: Sequence[int]
     covering: set[int]
+    # Outdated slots that are down, and stay until an extra serves all the same.
+    spared: Sequence[int] = ()
 
     def __init__(self, replica: Replica, part: Clique | Group) -> None:
         self._replica, self.pace = replica, part.pace
@@ -243,6 +246,13 @@ class GroupUpdate(Update):
         if self.pace.strict:
             self.down.update(filter(self._may_come_up, self._unavailable))
         self.down.difference_update(self.extras)
+        if not (self.pace.max_unavailable or self.covering):
+            coming = any(all(r.scheduled for r in self._roles[slot]) for slot in self.extras)
+            own = (slot for slot in self._unavailable if slot < size and slot not in self.taken)
+            self.spared = [slot for slot in own if self._is_spared(slot, coming=coming)]
+
+    def _is_spared(self, slot: int, *, coming: bool) -> bool:
+        return is_unit_outdated(roles := self._roles[slot]) and (coming or may_recover(roles))
 
     def _is_whole(self, slot: int) -> bool:
         """An extra stands in for a replica once all its pods that have nodes are ready."""
@@ -270,7 +280,7 @@ class GroupUpdate(Update):
     def _mend(self) -> Iterator[Intent]:
         for slot in sorted(self._busy):
             yield Hold(self._gang(slot), self._name)
-        for slot in self._unavailable:
+        for slot in sorted(self._unavailable.keys() - self.spared):
             roles = self._roles[slot]
             if is_unit_outdated(roles) and self._replica.may_restart(self._gang(slot)):
                 yield self._restart(slot, Cost.TURN if any(r.bound for r in roles) else Cost.FREE)

@@ -66,6 +66,13 @@ CASES = {
         "4",
         1,
     ),
+    "an-extra-in-the-place-of-a-scale-in": (
+        pcs(clique("a", 2, 1)),
+        pcs(clique("a", 1, 1, image="app:2", rollingUpdate=SURGE)),
+        ["remove s-0-a-1", "addExtra s-0-a-1", "restart s-0-a-0", "removeExtra s-0-a-1"],
+        None,
+        1,
+    ),
     "role-added": (ONE, with_role(ONE, clique("b", gpus=1)), ["add s-0-b-0"], "1", 1),
     "role-removed": (TWO_ROLES, without_role(TWO_ROLES, "b"), ["remove s-0-b-0"], None, 1),
     "scale-in": (PAIR, pcs(clique("a", gpus=8), backend="kai"), ["remove s-1-a-0"], None, 1),
