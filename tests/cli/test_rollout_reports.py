@@ -55,9 +55,9 @@ UNDOS = {
         pcs(clique("a", 2, 2), clique("b"), groups=[group("g", "b", 2, 2)]),
     ),
     "a-world-size-goes-back": (
-        pcs(clique("a", 4, 4), clique("b", 3, 2), groups=[group("g", "b")]),
-        pcs(clique("a", 2, 2, **NEW), clique("b", 1, 1), groups=[group("g", "b")]),
-        pcs(clique("a", 4, 4), clique("b", 3, 2), groups=[group("g", "b")]),
+        pcs(clique("a", 4, 4), clique("b", 3, 2), groups=[group("g", "b", 2, 2)]),
+        pcs(clique("a", 2, 2, **NEW), clique("b", 1, 1), groups=[group("g", "b", 2, 2)]),
+        pcs(clique("a", 4, 4), clique("b", 3, 2), groups=[group("g", "b", 2, 2)]),
     ),
     "a-role-comes-back-on-the-present-scheduler": (
         pcs(clique("a", pod=KAI), clique("b", 2, 1, pod=KAI)),

@@ -28,7 +28,7 @@ def test_the_quota_guide(shell, cluster):
 def test_kubectl_finds_the_events_of_a_set(shell, cluster):
     cluster.apply(pcs(clique("a")))
 
-    cluster.eventually(lambda: "GangScheduled" in shell("kubectl events --for pcs/s"))
+    cluster.eventually(lambda: "NotFullyEnforced" in shell("kubectl events --for pcs/s"))
 
 
 def test_the_backup_guide(shell, cluster):

@@ -22,7 +22,9 @@ def undone(earlier: Accepted, present: Obj, running: Accepted) -> tuple[Obj, lis
         spec["podSpec"] = dict(spec["podSpec"])
         if twin := cliques.get(name):
             _copy(twin, clique, [PACE])
-            if name not in members and not (_needs_all(spec) and _needs_all(twin["spec"])):
+            if name in members or (_needs_all(spec) and _needs_all(twin["spec"])):
+                spec["replicas"] = earlier.cliques[name].spec.replicas
+            else:
                 _copy(twin["spec"], spec, CLIQUE_SCALE)
             notes += _lower_minimum(f"clique {name}", spec, "autoScalingConfig")
             _leave_unsaid(spec, twin["spec"], name, running)

@@ -69,7 +69,7 @@ CASES = {
     "an-extra-in-the-place-of-a-scale-in": (
         pcs(clique("a", 2, 1)),
         pcs(clique("a", 1, 1, image="app:2", rollingUpdate=SURGE)),
-        ["remove s-0-a-1", "addExtra s-0-a-1", "restart s-0-a-0", "removeExtra s-0-a-1"],
+        ["remove s-0-a-1; addExtra s-0-a-1", "restart s-0-a-0", "removeExtra s-0-a-1"],
         None,
         1,
     ),
