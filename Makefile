@@ -7,12 +7,15 @@ WHEEL_ARCH ?= $(subst arm64,aarch64,$(shell uname -m))
 FETCHED := wheels/.fetched-$(shell echo $(sort $(WHEEL_ARCH)) | tr ' ' -)
 BUILD_WHEEL := $(BIN)/python -m hatchling build --target wheel --directory wheels
 
-.PHONY: test test-fast soak bench churn lint format generate demo constraints wheels e2e e2e-schedulers
+.PHONY: test test-slow test-fast soak bench churn lint format generate demo constraints wheels e2e e2e-schedulers
+
+test: MARKERS := not slow and not soak
+test-slow: MARKERS := slow and not soak
 
 # Hundreds of processes import the package, and may not be allowed to cache its bytecode.
-test: $(INSTALLED)
+test test-slow: $(INSTALLED)
 	$(BIN)/python -m compileall -q grove_backends
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -m '$(MARKERS)' --numprocesses 3 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
 
 test-fast: $(INSTALLED)
 	$(BIN)/python -m pytest --fast -rfE --numprocesses 2 $(PYTEST_ARGS)

@@ -13,6 +13,8 @@ from grove_backends.testing.cluster import Cluster
 from grove_backends.testing.operator import Operator
 
 OPERATOR_LOGS = pytest.StashKey[list]()
+# A test that takes one of these starts an operator or a control plane that others do not share.
+SLOW_FIXTURES = {"start_operator", "bare_sandbox", "own_sandbox"}
 SANDBOX_FIXTURES = {"sandbox", "bare_sandbox", "own_sandbox"}
 # Each file goes to one worker, so a long one must not begin last.
 RUN_FIRST = ("tests/faults", "tests/compatibility", "tests/operator", "tests/cli")
@@ -22,13 +24,21 @@ def pytest_addoption(parser):
     parser.addoption("--fast", action="store_true", help="Run only tests that start no process.")
 
 
+@pytest.hookimpl(tryfirst=True)  # Before `-m` reads the markers.
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
     items.sort(key=lambda item: not item.nodeid.startswith(RUN_FIRST))
     if not config.getoption("--fast"):
         return
-    slow = {item for item in items if SANDBOX_FIXTURES.intersection(item.fixturenames)}
-    config.hook.pytest_deselected(items=list(slow))
-    items[:] = [item for item in items if item not in slow]
+    left_out = {
+        item
+        for item in items
+        if SANDBOX_FIXTURES.intersection(item.fixturenames) or item.get_closest_marker("slow")
+    }
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
     sys.addaudithook(_skip_at_a_new_process)
 
 

@@ -24,7 +24,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: make lint test
+      - run: make lint test test-slow
 
   e2e:
     runs-on: ubuntu-latest

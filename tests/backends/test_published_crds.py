@@ -13,6 +13,8 @@ from grove_backends.sandbox import BlockingSandbox, Options
 from grove_backends.testing.cluster import Cluster as Client
 from tests.support.gangs import BUILT_IN, KEYS, RACK, built_in, random_podgang, run
 
+pytestmark = pytest.mark.slow
+
 RELEASES = {
     "kai-v0.17.0": "kai",
     "volcano-v1.11.0": "volcano",

@@ -13,6 +13,8 @@ from grove_backends.operator.config import load_config
 from grove_backends.operator.metrics import Metrics
 from tests.support.helm import CHART, ROOT, helm, one, render
 
+pytestmark = pytest.mark.slow
+
 MONITORING = {name: {"enabled": True} for name in ("serviceMonitor", "alerts", "dashboard")}
 TEMPLATE = (ROOT / "examples" / "template-backend" / "coscheduling.yaml").read_text()
 VALUES = {

@@ -5,6 +5,10 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 @contextmanager
 def demo(folder):

@@ -13,6 +13,8 @@ from tests.support.commands import command_line, error_of, run
 from tests.support.moves import scheduler_objects, serving, start, waiting
 from tests.support.sets import clique, group, pcs
 
+pytestmark = pytest.mark.slow
+
 ODD = "[bold]x[/nope] :smile: \x1b[2J\x1b]0;title\x07 \x9b31m \u202e"
 
 

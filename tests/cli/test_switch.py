@@ -17,7 +17,7 @@ from tests.support.moves import (
     wait_arrived,
 )
 
-pytestmark = pytest.mark.usefixtures("operator")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("operator")]
 
 
 def asked_for(cluster):

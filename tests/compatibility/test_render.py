@@ -4,11 +4,14 @@ import difflib
 import json
 from pathlib import Path
 
+import pytest
 import yaml
 
 from grove_backends.api import labels
 from tests.support.migration import never_stale, without_managed_queue
 from tests.support.release import working_tree_python
+
+pytestmark = pytest.mark.slow
 
 SCRIPT = Path(__file__).with_name("renderings.py")
 BUILT_IN = ("coscheduling", "default", "kai", "koordinator", "kueue", "volcano", "yunikorn")

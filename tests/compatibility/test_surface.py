@@ -86,6 +86,8 @@ def test_the_releases_example_plugin_and_template_pass_the_pure_conformance_chec
     (tmp_path / "test_examples.py").write_text(f"""
 from grove_backends.testing import conformance
 
+pytestmark = pytest.mark.slow
+
 class TestPlugin(conformance.PureConformance):
     backend = "example"
 

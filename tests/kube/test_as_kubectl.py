@@ -19,6 +19,8 @@ from grove_backends.kube.kind import Kind
 from grove_backends.sandbox.binaries import find_binaries
 from tests.support.loopback import kubeconfig, recording
 
+pytestmark = pytest.mark.slow
+
 MAPS = Kind("", "configmaps", "ConfigMap", ("v1",))
 EXEC = "client.authentication.k8s.io/v1"
 TRUST = {"certificate-authority-data": "$root_crt"}

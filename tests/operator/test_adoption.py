@@ -72,7 +72,8 @@ def test_a_refused_edit_stays_refused_when_the_set_comes_back(cluster, watch):
     backups.orphan(cluster)
     cluster.apply(regrouped(pcs(clique("a", 2, 2), replicas=1), "a"))
 
-    assert "group" in cluster.wait_for_condition("pcs", "s", "Accepted", "False")["message"]
+    refusal = cluster.wait_for_condition("pcs", "s", "Accepted", "False")
+    assert '"a" must stay standalone' in refusal["message"]
     backups.wait_until_owned(cluster)
     wait_for_status(cluster, "pcs", "s", availableReplicas=2)
     assert uids(cluster) == before
@@ -84,12 +85,13 @@ def test_a_set_made_anew_without_its_revisions_may_change_what_an_edit_cannot(cl
     backups.orphan(cluster)
     for revision in cluster.names("ControllerRevision"):
         cluster.delete("ControllerRevision", revision)
-    cluster.apply(pcs(clique("a", 2, 1)))
+    cluster.apply(regrouped(pcs(clique("a", 2, 2)), "a"))
 
-    backups.wait_until_owned(cluster)
-    cluster.wait_for("pclq", "s-0-a", lambda clique: clique["spec"]["minAvailable"] == 1)
-    wait_at_rest(cluster)
-    assert uids(cluster) == before
+    cluster.wait_for_condition("pcs", "s", "Ready")
+    after = uids(cluster)
+    assert after.keys() - before.keys() == {"s-0-g-0-a-0", "s-0-g-0-a-1"}
+    # The standalone clique is no longer named, and so is left alone.
+    assert before.items() <= after.items()
 
 
 @pytest.mark.parametrize("order", ["set-last", "set-first", "shuffled"])

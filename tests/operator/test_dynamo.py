@@ -23,6 +23,8 @@ from tests.support.steps import (
     wait_for_successor,
 )
 
+pytestmark = pytest.mark.slow
+
 CHILDREN = {"s-0-frontend": "pclq", "s-0-decode": "pcsg"}
 LEADER = "$(GROVE_PCSG_NAME)-$(GROVE_PCSG_INDEX)-ldr-0.$(GROVE_HEADLESS_SERVICE)"
 

@@ -16,6 +16,8 @@ from tests.support.sets import clique, group, pcs, regrouped, with_clique, with_
 from tests.support.steps import images, pods, start, wait_for_reason, wait_for_status
 from tests.support.true_status import is_current
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 

@@ -10,6 +10,8 @@ from tests.support.pages import ROOT, block, paste
 from tests.support.sets import clique, pcs
 from tests.support.steps import image, pods, settle, uids
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def shell(sandbox, cluster, operator, tmp_path):

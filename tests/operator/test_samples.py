@@ -7,6 +7,8 @@ from grove_backends.api import labels
 from grove_backends.testing.cluster import condition
 from tests.support.sets import BACKENDS
 
+pytestmark = pytest.mark.slow
+
 
 def grove_names(manifest):
     """The hostnames of a sample's pods and its gangs' names, by Grove's naming rules."""

@@ -26,6 +26,8 @@ from tests.support.steps import (
     wait_for_update,
 )
 
+pytestmark = pytest.mark.slow
+
 WORKLOAD, POD_GROUP = NATIVE_KINDS
 
 

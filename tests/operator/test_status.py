@@ -104,7 +104,7 @@ def test_each_clique_is_a_volcano_task_of_its_own(cluster, watch):
 @pytest.mark.parametrize(
     ("edit", "field"),
     [
-        (regrouped, "group"),
+        (regrouped, "cliques[0].name"),
         (partial(with_clique, spec={"replcas": 5}), "replcas"),
         (
             partial(with_clique, spec={"podSpec": {"containers": [{"name": "m", "imag": "a"}]}}),

@@ -219,7 +219,12 @@ def _part_names(template):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(12), *(pytest.param(s, marks=pytest.mark.soak) for s in range(12, 400))]
+    "seed",
+    [
+        *range(4),
+        *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 12)),
+        *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(12, 400)),
+    ],
 )
 def test_every_run_keeps_its_budgets_and_ends_with_its_own_indices(seed):
     run = SurgeRun(seed)

@@ -53,6 +53,7 @@ def assert_taken_over(left, before, pods=13):
     assert left.endangered() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [*SHAPES, "old-kai"])
 def test_the_command_and_then_the_operator_may_die_after_any_write(shape):
     old_kai = shape == "old-kai"
@@ -79,6 +80,7 @@ def test_the_command_and_then_the_operator_may_die_after_any_write(shape):
     assert left.review().steps == []
 
 
+@pytest.mark.slow
 @every_shape
 def test_an_operator_whose_cache_lags_behind_the_command_takes_no_pod(shape):
     start = irregular(shape)

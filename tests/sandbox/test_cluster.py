@@ -121,6 +121,8 @@ def test_children_and_files_do_not_outlive_a_killed_parent(tmp_path):
     os.mkfifo(pipe)
     parent = f"""
 from grove_backends.sandbox.processes import ProcessGroup
+
+pytestmark = pytest.mark.slow
 group = ProcessGroup()
 group.start("child", ["sh", "-c", 'exec sleep 600 > "$0"', {str(pipe)!r}])
 print(group.directory, flush=True)
