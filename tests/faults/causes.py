@@ -37,15 +37,17 @@ class PodEvents:
         faults, notices, judged = [], {}, self._judged
         for change, before, state in watch.replay():
             self._judged = max(self._judged, change.version)
-            if change.kind != POD or (change.version <= judged and change.type != "LISTED"):
+            if change.kind != POD:
                 continue
             pod, where = change.obj, f"at version {change.version}: pod {name_of(change.obj)}"
             parts = _NAME.match(name_of(pod))
+            self._images[parts["clique"]] = pod["spec"]["containers"][0]["image"]
+            if change.version <= judged and change.type != "LISTED":
+                continue
             if change.type == "ADDED" and parts[0] in self._finished:
                 faults.append(f"{where} was created, although its index has finished")
             if _has_finished(pod):
                 self._finished.add(parts[0])
-            self._images[parts["clique"]] = pod["spec"]["containers"][0]["image"]
             leaves = change.type == "DELETED" or "deletionTimestamp" in pod["metadata"]
             if leaves and before and is_live(before) and is_ready(before):
                 causes = dict(self._causes(before, parts, state))

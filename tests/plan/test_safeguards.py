@@ -162,6 +162,26 @@ def test_pods_that_the_cache_has_yet_to_see_are_not_given_up(backend):
     assert serving(model) == before
 
 
+@pytest.mark.parametrize("size", [2, 40])
+def test_a_successor_keeps_its_group_though_the_cache_still_holds_its_predecessor(size):
+    manifest = pcs(clique("a", size), clique("b"), groups=[group("x", "b")], backend="kueue")
+    model = running(manifest)
+    # This closes the first cohort, so that each successor of `a` gets a new one.
+    edit(model, with_image(model.owner, "app:2", "b"))
+    stale = dict(model.pods)
+    model.put(kinds.SET, with_image(model.owner, "app:2"))
+    while sum(image(pod) == "app:2" and is_serving(pod) for pod in model.pods.values()) < 2:
+        assert model.round()
+    cohorts = model.objects[kinds.GANG]["s-0"]["spec"]["epoch"]["cohorts"]
+
+    # As for a second operator, whose watch of pods lags.
+    model.catch_up()
+    model.cache[kinds.POD] = stale
+    model.carry_out(model.plan(0))
+
+    assert model.objects[kinds.GANG]["s-0"]["spec"]["epoch"]["cohorts"] == cohorts
+
+
 @pytest.mark.parametrize("created", [True, False], ids=["with-its-pods", "before-its-pods"])
 def test_a_scaled_gang_keeps_its_objects_though_the_cache_lacks_the_base_gangs_pods(created):
     model = Model(pcs(clique("a"), groups=[group("x", "a", 2)], backend="volcano"), world())

@@ -135,6 +135,9 @@ def _store(
         seen = witnesses.objects_and_pods
     elif _gives_up_cohorts(stored, desired):
         seen = witnesses.missing_pods
+    # A successor's cohort looks empty while the cache still holds its predecessor.
+    if roles := _roles_of_dropped_cohorts(stored, desired):
+        seen += witnesses.predecessors(roles)
     seen += departed_pods(gang, observed)
     plan.patch(kinds.GANG, stored, patch, seen, [*gang.events, *orders.events])
     # A label or a policy field that the cluster will not keep is reported, and stops nothing.
@@ -145,6 +148,13 @@ def _store(
 def _gives_up_cohorts(stored: Obj, desired: Obj) -> bool:
     before = stored["spec"].get("epoch", {}).get("cohorts", [])
     return bool(before != desired["spec"]["epoch"].get("cohorts", [])[: len(before)])
+
+
+def _roles_of_dropped_cohorts(stored: Obj, desired: Obj) -> set[str]:
+    kept = {cohort.get("id") for cohort in desired["spec"]["epoch"].get("cohorts", ())}
+    before = stored["spec"].get("epoch", {}).get("cohorts", ())
+    dropped = (cohort for cohort in before if cohort.get("id") not in kept)
+    return {role for cohort in dropped for role in cohort.get("minimums", ())}
 
 
 def _delete_pods(

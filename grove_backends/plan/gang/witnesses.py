@@ -1,6 +1,6 @@
 """What a decision about a gang's pods was read from, to be read again before it is acted on."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from heapq import nsmallest
 from itertools import islice
@@ -52,6 +52,17 @@ class Witnesses:
     @cached_property
     def missing_pods(self) -> tuple[Witness, ...]:
         return missing_pods(self._gang, self._observed)
+
+    def predecessors(self, roles: Collection[str]) -> tuple[Witness, ...]:
+        """The pods of these roles that are likeliest to have been replaced under their name."""
+        found = (
+            (member.template_hash == role.request.latest, member.pod.created_at, index, member.pod)
+            for role in self._gang.roles
+            if role.name in roles
+            for index, member in role.members.items()
+        )
+        sample = nsmallest(_POD_WITNESSES, found, key=lambda entry: entry[:3])
+        return tuple(Witness(kinds.POD, pod.name, pod.version) for *_, pod in sample)
 
     @cached_property
     def _own(self) -> list[Witness]:
