@@ -55,6 +55,17 @@ def test_a_new_size_comes_with_the_new_template(shape, workers):
     assert cohort["minimums"] == {original(shape, "l"): 1, original(shape, "w"): workers}
 
 
+@pytest.mark.parametrize("shape", ["cliques-of-a-set", "group-of-a-set"])
+def test_a_removed_role_that_is_outdated_holds_back_no_size(shape):
+    first = with_role(model(shape), clique("z"))
+    scene = Crowded(first).edit(with_image(first, CRASHING, "z")).run()
+
+    scene.edit(model(shape, 4, "app:2")).run()
+
+    assert (images(scene), has_ended(scene)) == (["app:2"] * 5, True)
+    assert variables(scene.pods[original(shape, "w-0")])["GROVE_PCLQ_NUM_PODS"] == "4"
+
+
 @shapes
 @pytest.mark.parametrize("workers", [1, 4])
 def test_the_original_keeps_its_size_while_the_extra_does_not_serve(shape, workers):

@@ -48,6 +48,8 @@ class SurgeRun(Run):
         self.templates, self.roles_added = [manifest["spec"]["template"]], 0
         # What must stay available, by the name of the part or the set: no more than has been.
         self.floors, self.sizes = {}, Counter()
+        # By replica of a group: the pods with which it last served, and whether it has grown since.
+        self.served = {}
         self.model.settle(wait=11)
 
     def step(self):
@@ -160,15 +162,30 @@ class SurgeRun(Run):
             self.check("replicas of ", "s", self.replicas, len(live), available)
 
     def serves(self, pods):
-        """A slot serves while all its pods do: in a group, all that its PodGang names."""
-        tags = self.model.true_labels(pods[0])
-        gang = self.model.objects[kinds.GANG].get(tags[labels.PODGANG])
-        named = 1
-        if gang and labels.GROUP in tags:
-            unit = f"{tags[labels.GROUP]}-{tags[labels.GROUP_REPLICA_INDEX]}-"
-            roles = (role for role in gang["spec"]["podgroups"] if role["name"].startswith(unit))
-            named = sum(len(role["podReferences"]) for role in roles)
-        return len(pods) >= named and all(map(is_serving, pods))
+        """A replica of a group serves while each of its cliques has its minimum."""
+        model, tags = self.model, self.model.true_labels(pods[0])
+        gang = model.objects[kinds.GANG].get(tags[labels.PODGANG])
+        if not gang or labels.GROUP not in tags:
+            return all(map(is_serving, pods))
+        unit = f"{tags[labels.GROUP]}-{tags[labels.GROUP_REPLICA_INDEX]}-"
+        serving = {uid(pod): model.true_labels(pod) for pod in pods if is_serving(pod)}
+        counts = Counter(found[labels.CLIQUE] for found in serving.values())
+        roles = (role for role in gang["spec"]["podgroups"] if role["name"].startswith(unit))
+        if serving and all(counts[role["name"]] >= role["minReplicas"] for role in roles):
+            self.served[unit] = set(serving), False
+            return True
+        # A minimum that is raised over current pods is a scale, and takes nothing down.
+        had, grows = self.served.get(unit, (None, False))
+        if had is None or not had <= serving.keys():
+            return False
+        grows = grows or all(map(self.is_current, serving.values()))
+        self.served[unit] = had, grows
+        return grows
+
+    def is_current(self, tags):
+        running, role = self.model.memory.running, tags[labels.CLIQUE].rpartition("-")[2]
+        template = running and running.templates.get(role)
+        return bool(template) and template.hash == tags[labels.TEMPLATE_HASH]
 
     def check(self, what, name, size, live, available):
         floor = size - self.pace["maxUnavailable"]

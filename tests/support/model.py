@@ -299,7 +299,7 @@ class Model(MemoryStore):
     def round(self):
         """Everyone acts once. Returns whether anything changed."""
         before = {kind: dict(found) for kind, found in self.objects.items() if found}
-        learnt = len(self.passed_dry_runs), len(self.read_by_name)
+        learnt = self._learnt()
         self.catch_up()
         for key in [*self.keys(), None]:
             self.carry_out(self.plan(key))
@@ -307,7 +307,12 @@ class Model(MemoryStore):
         for name in list(self.pods):
             self.advance_pod(name)
         after = {kind: found for kind, found in self.objects.items() if found}
-        return before != after or learnt != (len(self.passed_dry_runs), len(self.read_by_name))
+        return before != after or learnt != self._learnt()
+
+    def _learnt(self):
+        """What a pass can find out without a write, and the next one act on."""
+        covering = self.memory.extras.covering(self.memory.summaries)
+        return len(self.passed_dry_runs), len(self.read_by_name), covering
 
     def settle(self, *, wait=0):
         """Runs until nothing changes, even after `wait` more seconds."""

@@ -29,7 +29,9 @@ def kept_counts(
         if pod.deleted_at is None or pod.deleted_at > stuck_before:
             pods[pod.owner_name].append(pod)
     for scope in edited:
-        outdated = [p for c in scope for p in pods[c.name] if _is_outdated(accepted, c, p)]
+        # A removed role runs on beside the successors, which must start at their own size.
+        staying = (clique for clique in scope if not clique.presence.removed)
+        outdated = [p for c in staying for p in pods[c.name] if _is_outdated(accepted, c, p)]
         leaving = all(pod.deleted_at is not None for pod in outdated)
         for clique in scope if outdated else ():
             yield clique.name, None if _is_too_large(clique, pods) else _earlier(clique), leaving
