@@ -12,7 +12,16 @@ from grove_backends.objects import kinds
 from grove_backends.objects.meta import labels_of, status_of
 from tests.plan.test_state_machine import Run
 from tests.support import surges
-from tests.support.model import CRASHING, REGISTRY, UNPLACEABLE, Model, is_serving, uid, world
+from tests.support.model import (
+    CRASHING,
+    REGISTRY,
+    UNPLACEABLE,
+    Model,
+    image,
+    is_serving,
+    uid,
+    world,
+)
 from tests.support.sets import clique, group, pcs, with_image
 
 STEPS = 400
@@ -48,8 +57,7 @@ class SurgeRun(Run):
         self.templates, self.roles_added = [manifest["spec"]["template"]], 0
         # What must stay available, by the name of the part or the set: no more than has been.
         self.floors, self.sizes = {}, Counter()
-        # By replica of a group: the pods with which it last served, and whether it has grown since.
-        self.served = {}
+        self.scaled_by_edit = False
         self.model.settle(wait=11)
 
     def step(self):
@@ -73,9 +81,21 @@ class SurgeRun(Run):
         self.check_state()
 
     def apply(self, manifest):
+        self.scaled_by_edit |= self.only_resizes(manifest["spec"]["template"]["cliques"])
         self.model.put(kinds.SET, manifest)
         if manifest["spec"]["template"] != self.templates[-1]:
             self.templates.append(manifest["spec"]["template"])
+
+    def only_resizes(self, cliques):
+        """Another size with the image that a pod runs already is a scale, and applies at once."""
+        model, specs = self.model, {found["name"]: found["spec"] for found in cliques}
+        for pod in model.pods.values():
+            name = model.true_labels(pod)[labels.CLIQUE]
+            spec, stored = specs.get(name.rpartition("-")[2]), model.objects[kinds.CLIQUE].get(name)
+            resized = spec and stored and spec["replicas"] != stored["spec"]["replicas"]
+            if resized and image(pod) == image({"spec": spec["podSpec"]}):
+                return True
+        return False
 
     def edit(self):
         tag = self.rng.choice(["app:1", "app:2", "app:3", "app:4", CRASHING, UNPLACEABLE])
@@ -168,24 +188,9 @@ class SurgeRun(Run):
         if not gang or labels.GROUP not in tags:
             return all(map(is_serving, pods))
         unit = f"{tags[labels.GROUP]}-{tags[labels.GROUP_REPLICA_INDEX]}-"
-        serving = {uid(pod): model.true_labels(pod) for pod in pods if is_serving(pod)}
-        counts = Counter(found[labels.CLIQUE] for found in serving.values())
+        counts = Counter(model.true_labels(pod)[labels.CLIQUE] for pod in pods if is_serving(pod))
         roles = (role for role in gang["spec"]["podgroups"] if role["name"].startswith(unit))
-        if serving and all(counts[role["name"]] >= role["minReplicas"] for role in roles):
-            self.served[unit] = set(serving), False
-            return True
-        # A minimum that is raised over current pods is a scale, and takes nothing down.
-        had, grows = self.served.get(unit, (None, False))
-        if had is None or not had <= serving.keys():
-            return False
-        grows = grows or all(map(self.is_current, serving.values()))
-        self.served[unit] = had, grows
-        return grows
-
-    def is_current(self, tags):
-        running, role = self.model.memory.running, tags[labels.CLIQUE].rpartition("-")[2]
-        template = running and running.templates.get(role)
-        return bool(template) and template.hash == tags[labels.TEMPLATE_HASH]
+        return bool(counts) and all(counts[role["name"]] >= role["minReplicas"] for role in roles)
 
     def check(self, what, name, size, live, available):
         floor = size - self.pace["maxUnavailable"]
@@ -194,7 +199,7 @@ class SurgeRun(Run):
         most = surges.most_live(self.sizes[name], self.pace)
         assert live <= most, f"{live} {what}{name} are live, and {most} may be"
         promised = min(floor, self.floors.get(name, 0))
-        if self.calm and not self.scales:
+        if self.calm and not (self.scales or self.scaled_by_edit):
             assert available >= promised, f"{available} {what}{name} serve, and {promised} must"
         self.floors[name] = min(floor, available)
 
