@@ -15,6 +15,8 @@ from tests.support.moves import relabel, serving, start, wait_arrived
 from tests.support.probes import fetch
 from tests.support.release import ROOT, pip_install, working_tree_python
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = Path(__file__).with_name("surface.py")
 # A fact of each part, which shows that the script still finds what it looks for.
 KNOWN = {
@@ -85,8 +87,6 @@ def test_the_releases_example_plugin_and_template_pass_the_pure_conformance_chec
     template = examples / "template-backend/coscheduling.yaml"
     (tmp_path / "test_examples.py").write_text(f"""
 from grove_backends.testing import conformance
-
-pytestmark = pytest.mark.slow
 
 class TestPlugin(conformance.PureConformance):
     backend = "example"

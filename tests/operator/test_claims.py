@@ -20,6 +20,8 @@ from tests.support.steps import (
     wait_for_reason,
 )
 
+pytestmark = pytest.mark.slow
+
 ONE_GPU = {
     "spec": {
         "devices": {"requests": [{"name": "g", "exactly": {"deviceClassName": "gpu.nvidia.com"}}]}

@@ -22,6 +22,8 @@ from tests.support.steps import (
     wait_for_status,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def asking(cpu, image="app:1"):
     requests = {"resources": {"requests": {"cpu": cpu}}} if cpu else {}

@@ -16,6 +16,8 @@ from tests.support.steps import (
     wait_for_update,
 )
 
+pytestmark = pytest.mark.slow
+
 ACCOUNT = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "server"}}
 MAIN = {"name": "main", "image": "app:2"}
 REFUSED = {

@@ -15,6 +15,8 @@ from tests.support.moves import (
 )
 from tests.support.sets import BACKENDS, clique, pcs, with_clique
 
+pytestmark = pytest.mark.slow
+
 QUOTA = "quota.scheduling.koordinator.sh/name"
 
 

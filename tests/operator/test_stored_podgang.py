@@ -16,6 +16,8 @@ from tests.support.invariants import GANG, label, name_of
 from tests.support.sets import MIX, ten_pods
 from tests.support.steps import pods, start, wait_at_rest
 
+pytestmark = pytest.mark.slow
+
 REGISTRY = load_registry()
 
 

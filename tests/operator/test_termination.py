@@ -20,6 +20,8 @@ from tests.support.steps import (
     wait_for_successor,
 )
 
+pytestmark = pytest.mark.slow
+
 DELAY = "1s"
 
 

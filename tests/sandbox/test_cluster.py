@@ -17,6 +17,8 @@ from grove_backends.sandbox import BlockingSandbox, Options, SandboxError, stand
 from grove_backends.sandbox.binaries import find_binaries
 from grove_backends.testing.cluster import Cluster
 
+pytestmark = pytest.mark.slow
+
 WIDGETS = Kind("example.com", "widgets", "Widget", ("v1",))
 
 
@@ -121,8 +123,6 @@ def test_children_and_files_do_not_outlive_a_killed_parent(tmp_path):
     os.mkfifo(pipe)
     parent = f"""
 from grove_backends.sandbox.processes import ProcessGroup
-
-pytestmark = pytest.mark.slow
 group = ProcessGroup()
 group.start("child", ["sh", "-c", 'exec sleep 600 > "$0"', {str(pipe)!r}])
 print(group.directory, flush=True)
