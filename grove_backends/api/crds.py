@@ -38,6 +38,8 @@ def _set_crd() -> Obj:
         _column("Backend", ".status.backend"),
         _column("Switch", ".status.switch.progress"),
         _column("Accepted", _condition("Accepted")),
+        _column("Job", ".status.job.state"),
+        _column("Attempt", ".status.job.attempt", "integer"),
         _column("Waiting", ".status.waiting.reason"),
         _column("Update", _condition("UpdateInProgress", "reason"), wide=True),
     ]
@@ -181,6 +183,8 @@ def _structural(source: Obj, definitions: Obj, defaults: bool) -> Obj:
             name: _structural(field, definitions, defaults)
             for name, field in node["properties"].items()
         }
+    if isinstance(values := node.get("additionalProperties"), dict) and "$ref" in values:
+        node["additionalProperties"] = _structural(values, definitions, defaults)
     if isinstance(node.get("additionalProperties"), bool) and node.pop("additionalProperties"):
         node[_PRESERVE] = True
     return {key: node[key] for key in sorted(node, key=lambda key: key in ("items", "properties"))}

@@ -87,6 +87,7 @@ class FinishedPods(Model):
     nodes: dict[str, str] = Field(
         {}, description="The node of each, by pod index. Empty once the pod has gone with its node."
     )
+    incarnation: str | None = Field(None, description="In a job: the run of the role they were in.")
 
 
 class CliqueStatus(ScalableStatus):
@@ -121,6 +122,11 @@ class CliqueStatus(ScalableStatus):
     )
     finished: list[FinishedPods] = Field(
         [], description="Pods that have succeeded, and do not run again."
+    )
+    gang_record: Obj | None = Field(
+        None,
+        description="In the first clique of a job's gang: a copy of the decisions in the PodGang's "
+        "spec, from which a lost one is rebuilt.",
     )
     waiting: Waiting | None = Field(None, description="Why some pods are not running yet.")
 

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from grove_backends.api.base import Count, Model, Positive, Resource, Time
 from grove_backends.api.binding import Domain
+from grove_backends.api.jobs import JobStatus, RunPolicy
 from grove_backends.api.podclique import AutoScaling, CliqueSpec
 from grove_backends.api.policy import SchedulingPolicy
 from grove_backends.api.rolling_update import IntOrPercentage, RollingUpdate
@@ -26,6 +27,9 @@ __all__ = [
     "Template",
     "TopologyConstraint",
 ]
+
+Framework = Literal["PyTorch", "JAX", "MPI"]
+RestartTogether = Literal["OnBreach", "OnPodLoss", "OnContainerRestart"]
 
 
 class Pack(Model):
@@ -97,6 +101,14 @@ class CliqueTemplate(Model):
     rolling_update: RollingUpdate | None = Field(
         None, description="The pace of its updates. Not for members of a scaling group."
     )
+    depends_on: list[str] | None = Field(
+        None, description="In a job: it is created once all pods of these cliques have succeeded."
+    )
+    framework: Framework | None = Field(
+        None,
+        description="Gives each pod its rank, the world size and the coordinator's address. Not "
+        "for members of a scaling group. A change replaces the pods.",
+    )
     spec: CliqueSpec = Field(description="The pods, and how many of them.")
 
 
@@ -122,6 +134,22 @@ class GroupTemplate(Model):
         [], description="Device claims of the group or of each replica. Cannot be changed."
     )
     rolling_update: RollingUpdate | None = Field(None, description="The pace of its updates.")
+    framework: Framework | None = Field(
+        None,
+        description="Gives each pod its rank, the world size and the coordinator's address, within "
+        "its replica of the group. A change replaces the pods.",
+    )
+    restart_together: RestartTogether | None = Field(
+        None,
+        description="When all pods of a replica of the group restart: after terminationDelay "
+        "(OnBreach, the same as absent), when one is lost, or also when a container restarts.",
+    )
+
+
+class DisruptionBudget(Model):
+    max_unavailable: Positive = Field(
+        1, description="How many replicas of the set may be down before evictions must wait."
+    )
 
 
 class HeadlessService(Model):
@@ -159,6 +187,14 @@ class Template(Model):
         "4h",
         description="How long a gang that was once scheduled may stay below its minimum before "
         "it is restarted, such as 90s or 1h30m.",
+    )
+    restart_together: RestartTogether | None = Field(
+        None,
+        description="When all pods of a replica of the set restart: after terminationDelay "
+        "(OnBreach, the same as absent), when one is lost, or also when a container restarts.",
+    )
+    disruption_budget: DisruptionBudget | None = Field(
+        None, description="Limits how many replicas a node drain may break at once."
     )
     topology_constraint: TopologyConstraint | None = Field(
         None, description="Packs each replica of the set, scaled gangs included."
@@ -207,6 +243,14 @@ class SetSpec(Model):
     revision_history_limit: Count | None = Field(
         None, description="How many earlier templates are kept for rollout undo. Absent: 10."
     )
+    suspend: bool | None = Field(
+        None, description="Whether the set is to have no live pod, and hold no quota."
+    )
+    run_policy: RunPolicy | None = Field(
+        None,
+        description="Its presence, even empty, makes the set a job, which ends. It cannot be "
+        "added or removed later.",
+    )
     template: Template = Field(description="One replica of the workload.")
 
 
@@ -247,7 +291,7 @@ class ExtraReplica(Model):
 
 class GangSummary(Model):
     name: str | None = Field(None, description="The PodGang's name.")
-    phase: str | None = Field(None, description="Pending, Starting or Running.")
+    phase: str | None = Field(None, description="The PodGang's phase.")
     conditions: list[Condition] = Field([], description="The PodGang's conditions.")
 
 
@@ -303,6 +347,7 @@ class SetStatus(ScalableStatus):
     adoption: Adoption | None = Field(
         None, description="Present while a set that Grove made awaits grove-backends adopt."
     )
+    job: JobStatus | None = Field(None, description="How far a set with a runPolicy has come.")
     switch: Switch | None = Field(None, description="The latest move to another backend.")
     waiting: Waiting | None = Field(None, description="Why some pods are not running yet.")
 

@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from grove_backends.api.base import Count, Model, Resource, Time
+from grove_backends.api.jobs import Run
 from grove_backends.api.policy import SchedulingPolicy
 from grove_backends.api.status import Status, Waiting
 from grove_backends.api.types import Obj
@@ -82,6 +83,14 @@ class Cohort(Model):
     )
 
 
+class Attendance(Model):
+    created: str = Field("", description="The indexes whose pod awaits a node, such as 0-2,5.")
+    bound: str = Field("", description="The indexes whose pod has had a node.")
+    restarts: Count | None = Field(
+        None, description="Under OnContainerRestart: the restarts from before that was set."
+    )
+
+
 class Epoch(Model):
     number: Count = Field(0, description="Advances on a restart or a switch.")
     backend: str = Field("", description="The backend that runs this epoch.")
@@ -97,6 +106,9 @@ class Epoch(Model):
     next_cohort: Count = Field(0, description="The id of the next cohort.")
     retired_pods: list[str] = Field(
         [], description="The UIDs of single pods that are to go, and make room for a step's cohort."
+    )
+    attendance: dict[str, Attendance] = Field(
+        {}, description="For roles that restart together: the pods whose absence is a loss."
     )
 
 
@@ -133,6 +145,10 @@ class GangSpec(Model):
         None, description="Restarts of the whole set replica that this gang has followed."
     )
     retry: Retry | None = Field(None, description="The back-off between restarts.")
+    suspended: bool | None = Field(
+        None, description="In a base gang: whether its replica is to have no live pod."
+    )
+    run: Run | None = Field(None, description="In a job's base gang: its attempts and outcome.")
 
 
 class SchedulerObject(Model):
@@ -149,7 +165,9 @@ class PodMarks(Model):
 
 
 class GangStatus(Status):
-    phase: str | None = Field(None, description="Pending, Starting or Running.")
+    phase: str | None = Field(
+        None, description="Pending, Starting or Running; in a job also Succeeded or Failed."
+    )
     placement_score: float | None = Field(
         None, description="Accepted for compatibility with Grove. It is never set."
     )

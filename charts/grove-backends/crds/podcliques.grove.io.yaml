@@ -312,6 +312,14 @@ spec:
                       description: The node of each, by pod index. Empty once the pod has gone with its
                         node.
                       type: object
+                    incarnation:
+                      type: string
+                      description: 'In a job: the run of the role they were in.'
+              gangRecord:
+                type: object
+                description: 'In the first clique of a job''s gang: a copy of the decisions in the PodGang''s
+                  spec, from which a lost one is rebuilt.'
+                x-kubernetes-preserve-unknown-fields: true
               waiting:
                 type: object
                 description: Why some pods are not running yet.
@@ -620,6 +628,14 @@ spec:
                       description: The node of each, by pod index. Empty once the pod has gone with its
                         node.
                       type: object
+                    incarnation:
+                      type: string
+                      description: 'In a job: the run of the role they were in.'
+              gangRecord:
+                type: object
+                description: 'In the first clique of a job''s gang: a copy of the decisions in the PodGang''s
+                  spec, from which a lost one is rebuilt.'
+                x-kubernetes-preserve-unknown-fields: true
               waiting:
                 type: object
                 description: Why some pods are not running yet.

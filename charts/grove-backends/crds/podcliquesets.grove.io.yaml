@@ -57,6 +57,12 @@ spec:
     - name: Accepted
       type: string
       jsonPath: .status.conditions[?(@.type=="Accepted")].status
+    - name: Job
+      type: string
+      jsonPath: .status.job.state
+    - name: Attempt
+      type: integer
+      jsonPath: .status.job.attempt
     - name: Waiting
       type: string
       jsonPath: .status.waiting.reason
@@ -143,6 +149,103 @@ spec:
                 minimum: 0
                 type: integer
                 description: 'How many earlier templates are kept for rollout undo. Absent: 10.'
+              suspend:
+                type: boolean
+                description: Whether the set is to have no live pod, and hold no quota.
+              runPolicy:
+                type: object
+                description: Its presence, even empty, makes the set a job, which ends. It cannot be added
+                  or removed later.
+                properties:
+                  successCliques:
+                    description: 'A replica has succeeded once all pods of these cliques have. Absent:
+                      all.'
+                    type: array
+                    items:
+                      type: string
+                  backoffLimit:
+                    default: 0
+                    description: How often a replica that fails is retried.
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  activeDeadlineSeconds:
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                    description: 'The job fails this long after it starts or resumes. Absent: never.'
+                  ttlSecondsAfterFinished:
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                    description: 'The set is deleted this long after it has ended. Absent: it stays.'
+                  podFailurePolicy:
+                    type: object
+                    description: What a pod's failure means, by its exit code or conditions.
+                    properties:
+                      rules:
+                        description: At most 20. The first that matches a pod applies, and else Count.
+                        type: array
+                        items:
+                          required:
+                          - action
+                          type: object
+                          properties:
+                            action:
+                              description: FailJob ends the job at once. Ignore retries without spending
+                                backoffLimit. Count spends one retry.
+                              enum:
+                              - FailJob
+                              - Ignore
+                              - Count
+                              type: string
+                            onExitCodes:
+                              required:
+                              - operator
+                              - values
+                              type: object
+                              description: Matches a failed pod's exit code.
+                              properties:
+                                containerName:
+                                  type: string
+                                  description: 'The container. Absent: any.'
+                                operator:
+                                  description: Whether the code is among the values.
+                                  enum:
+                                  - In
+                                  - NotIn
+                                  type: string
+                                values:
+                                  description: Exit codes. A code of 0 never matches.
+                                  type: array
+                                  items:
+                                    maximum: 2147483647
+                                    minimum: -2147483648
+                                    type: integer
+                              x-kubernetes-preserve-unknown-fields: true
+                            onPodConditions:
+                              description: Matches a failed or deleted pod that has any of these conditions.
+                              type: array
+                              items:
+                                required:
+                                - type
+                                type: object
+                                properties:
+                                  type:
+                                    description: A pod condition, such as DisruptionTarget.
+                                    type: string
+                                  status:
+                                    default: "True"
+                                    description: Its status.
+                                    enum:
+                                    - "True"
+                                    - "False"
+                                    - Unknown
+                                    type: string
+                                x-kubernetes-preserve-unknown-fields: true
+                          x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-preserve-unknown-fields: true
               template:
                 required:
                 - cliques
@@ -264,6 +367,19 @@ spec:
                               description: How long its update may make no progress, such as 30m, before
                                 the condition UpdateInProgress turns Unknown. It only reports.
                           x-kubernetes-preserve-unknown-fields: true
+                        dependsOn:
+                          type: array
+                          description: 'In a job: it is created once all pods of these cliques have succeeded.'
+                          items:
+                            type: string
+                        framework:
+                          enum:
+                          - PyTorch
+                          - JAX
+                          - MPI
+                          type: string
+                          description: Gives each pod its rank, the world size and the coordinator's address.
+                            Not for members of a scaling group. A change replaces the pods.
                         spec:
                           required:
                           - podSpec
@@ -475,6 +591,23 @@ spec:
                               description: How long its update may make no progress, such as 30m, before
                                 the condition UpdateInProgress turns Unknown. It only reports.
                           x-kubernetes-preserve-unknown-fields: true
+                        framework:
+                          enum:
+                          - PyTorch
+                          - JAX
+                          - MPI
+                          type: string
+                          description: Gives each pod its rank, the world size and the coordinator's address,
+                            within its replica of the group. A change replaces the pods.
+                        restartTogether:
+                          enum:
+                          - OnBreach
+                          - OnPodLoss
+                          - OnContainerRestart
+                          type: string
+                          description: 'When all pods of a replica of the group restart: after terminationDelay
+                            (OnBreach, the same as absent), when one is lost, or also when a container
+                            restarts.'
                       x-kubernetes-preserve-unknown-fields: true
                   cliqueStartupType:
                     default: CliqueStartupTypeAnyOrder
@@ -535,6 +668,25 @@ spec:
                     description: How long a gang that was once scheduled may stay below its minimum before
                       it is restarted, such as 90s or 1h30m.
                     type: string
+                  restartTogether:
+                    enum:
+                    - OnBreach
+                    - OnPodLoss
+                    - OnContainerRestart
+                    type: string
+                    description: 'When all pods of a replica of the set restart: after terminationDelay
+                      (OnBreach, the same as absent), when one is lost, or also when a container restarts.'
+                  disruptionBudget:
+                    type: object
+                    description: Limits how many replicas a node drain may break at once.
+                    properties:
+                      maxUnavailable:
+                        default: 1
+                        description: How many replicas of the set may be down before evictions must wait.
+                        maximum: 2147483647
+                        minimum: 1
+                        type: integer
+                    x-kubernetes-preserve-unknown-fields: true
                   topologyConstraint:
                     type: object
                     description: Packs each replica of the set, scaled gangs included.
@@ -799,7 +951,7 @@ spec:
                       description: The PodGang's name.
                     phase:
                       type: string
-                      description: Pending, Starting or Running.
+                      description: The PodGang's phase.
                     conditions:
                       description: The PodGang's conditions.
                       type: array
@@ -835,6 +987,36 @@ spec:
                   backend:
                     type: string
                     description: The backend that the set selects here. Absent if it selects none.
+              job:
+                type: object
+                description: How far a set with a runPolicy has come.
+                properties:
+                  state:
+                    type: string
+                    description: Pending, Running, Suspended, Complete or Failed.
+                  attempt:
+                    type: integer
+                    description: The highest attempt of any replica, from 1.
+                  retries:
+                    type: integer
+                    description: The most that any replica has spent of backoffLimit.
+                  succeededIndexes:
+                    type: string
+                    description: The replicas that have succeeded, such as 0-2,5.
+                  lastFailure:
+                    type: string
+                    description: Why a replica was last retried.
+                  pendingChange:
+                    type: string
+                    description: An edit or a switch that waits for the next attempt.
+                  startTime:
+                    format: date-time
+                    type: string
+                    description: When it started, or was last resumed.
+                  completionTime:
+                    format: date-time
+                    type: string
+                    description: When it became Complete or Failed.
               switch:
                 type: object
                 description: The latest move to another backend.
@@ -913,6 +1095,12 @@ spec:
     - name: Accepted
       type: string
       jsonPath: .status.conditions[?(@.type=="Accepted")].status
+    - name: Job
+      type: string
+      jsonPath: .status.job.state
+    - name: Attempt
+      type: integer
+      jsonPath: .status.job.attempt
     - name: Waiting
       type: string
       jsonPath: .status.waiting.reason
@@ -999,6 +1187,103 @@ spec:
                 minimum: 0
                 type: integer
                 description: 'How many earlier templates are kept for rollout undo. Absent: 10.'
+              suspend:
+                type: boolean
+                description: Whether the set is to have no live pod, and hold no quota.
+              runPolicy:
+                type: object
+                description: Its presence, even empty, makes the set a job, which ends. It cannot be added
+                  or removed later.
+                properties:
+                  successCliques:
+                    description: 'A replica has succeeded once all pods of these cliques have. Absent:
+                      all.'
+                    type: array
+                    items:
+                      type: string
+                  backoffLimit:
+                    default: 0
+                    description: How often a replica that fails is retried.
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  activeDeadlineSeconds:
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                    description: 'The job fails this long after it starts or resumes. Absent: never.'
+                  ttlSecondsAfterFinished:
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                    description: 'The set is deleted this long after it has ended. Absent: it stays.'
+                  podFailurePolicy:
+                    type: object
+                    description: What a pod's failure means, by its exit code or conditions.
+                    properties:
+                      rules:
+                        description: At most 20. The first that matches a pod applies, and else Count.
+                        type: array
+                        items:
+                          required:
+                          - action
+                          type: object
+                          properties:
+                            action:
+                              description: FailJob ends the job at once. Ignore retries without spending
+                                backoffLimit. Count spends one retry.
+                              enum:
+                              - FailJob
+                              - Ignore
+                              - Count
+                              type: string
+                            onExitCodes:
+                              required:
+                              - operator
+                              - values
+                              type: object
+                              description: Matches a failed pod's exit code.
+                              properties:
+                                containerName:
+                                  type: string
+                                  description: 'The container. Absent: any.'
+                                operator:
+                                  description: Whether the code is among the values.
+                                  enum:
+                                  - In
+                                  - NotIn
+                                  type: string
+                                values:
+                                  description: Exit codes. A code of 0 never matches.
+                                  type: array
+                                  items:
+                                    maximum: 2147483647
+                                    minimum: -2147483648
+                                    type: integer
+                              x-kubernetes-preserve-unknown-fields: true
+                            onPodConditions:
+                              description: Matches a failed or deleted pod that has any of these conditions.
+                              type: array
+                              items:
+                                required:
+                                - type
+                                type: object
+                                properties:
+                                  type:
+                                    description: A pod condition, such as DisruptionTarget.
+                                    type: string
+                                  status:
+                                    default: "True"
+                                    description: Its status.
+                                    enum:
+                                    - "True"
+                                    - "False"
+                                    - Unknown
+                                    type: string
+                                x-kubernetes-preserve-unknown-fields: true
+                          x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-preserve-unknown-fields: true
               template:
                 required:
                 - cliques
@@ -1120,6 +1405,19 @@ spec:
                               description: How long its update may make no progress, such as 30m, before
                                 the condition UpdateInProgress turns Unknown. It only reports.
                           x-kubernetes-preserve-unknown-fields: true
+                        dependsOn:
+                          type: array
+                          description: 'In a job: it is created once all pods of these cliques have succeeded.'
+                          items:
+                            type: string
+                        framework:
+                          enum:
+                          - PyTorch
+                          - JAX
+                          - MPI
+                          type: string
+                          description: Gives each pod its rank, the world size and the coordinator's address.
+                            Not for members of a scaling group. A change replaces the pods.
                         spec:
                           required:
                           - podSpec
@@ -1331,6 +1629,23 @@ spec:
                               description: How long its update may make no progress, such as 30m, before
                                 the condition UpdateInProgress turns Unknown. It only reports.
                           x-kubernetes-preserve-unknown-fields: true
+                        framework:
+                          enum:
+                          - PyTorch
+                          - JAX
+                          - MPI
+                          type: string
+                          description: Gives each pod its rank, the world size and the coordinator's address,
+                            within its replica of the group. A change replaces the pods.
+                        restartTogether:
+                          enum:
+                          - OnBreach
+                          - OnPodLoss
+                          - OnContainerRestart
+                          type: string
+                          description: 'When all pods of a replica of the group restart: after terminationDelay
+                            (OnBreach, the same as absent), when one is lost, or also when a container
+                            restarts.'
                       x-kubernetes-preserve-unknown-fields: true
                   cliqueStartupType:
                     default: CliqueStartupTypeAnyOrder
@@ -1391,6 +1706,25 @@ spec:
                     description: How long a gang that was once scheduled may stay below its minimum before
                       it is restarted, such as 90s or 1h30m.
                     type: string
+                  restartTogether:
+                    enum:
+                    - OnBreach
+                    - OnPodLoss
+                    - OnContainerRestart
+                    type: string
+                    description: 'When all pods of a replica of the set restart: after terminationDelay
+                      (OnBreach, the same as absent), when one is lost, or also when a container restarts.'
+                  disruptionBudget:
+                    type: object
+                    description: Limits how many replicas a node drain may break at once.
+                    properties:
+                      maxUnavailable:
+                        default: 1
+                        description: How many replicas of the set may be down before evictions must wait.
+                        maximum: 2147483647
+                        minimum: 1
+                        type: integer
+                    x-kubernetes-preserve-unknown-fields: true
                   topologyConstraint:
                     type: object
                     description: Packs each replica of the set, scaled gangs included.
@@ -1655,7 +1989,7 @@ spec:
                       description: The PodGang's name.
                     phase:
                       type: string
-                      description: Pending, Starting or Running.
+                      description: The PodGang's phase.
                     conditions:
                       description: The PodGang's conditions.
                       type: array
@@ -1691,6 +2025,36 @@ spec:
                   backend:
                     type: string
                     description: The backend that the set selects here. Absent if it selects none.
+              job:
+                type: object
+                description: How far a set with a runPolicy has come.
+                properties:
+                  state:
+                    type: string
+                    description: Pending, Running, Suspended, Complete or Failed.
+                  attempt:
+                    type: integer
+                    description: The highest attempt of any replica, from 1.
+                  retries:
+                    type: integer
+                    description: The most that any replica has spent of backoffLimit.
+                  succeededIndexes:
+                    type: string
+                    description: The replicas that have succeeded, such as 0-2,5.
+                  lastFailure:
+                    type: string
+                    description: Why a replica was last retried.
+                  pendingChange:
+                    type: string
+                    description: An edit or a switch that waits for the next attempt.
+                  startTime:
+                    format: date-time
+                    type: string
+                    description: When it started, or was last resumed.
+                  completionTime:
+                    format: date-time
+                    type: string
+                    description: When it became Complete or Failed.
               switch:
                 type: object
                 description: The latest move to another backend.

@@ -339,6 +339,23 @@ spec:
                     type: array
                     items:
                       type: string
+                  attendance:
+                    additionalProperties:
+                      type: object
+                      properties:
+                        created:
+                          description: The indexes whose pod awaits a node, such as 0-2,5.
+                          type: string
+                        bound:
+                          description: The indexes whose pod has had a node.
+                          type: string
+                        restarts:
+                          maximum: 2147483647
+                          minimum: 0
+                          type: integer
+                          description: 'Under OnContainerRestart: the restarts from before that was set.'
+                    description: 'For roles that restart together: the pods whose absence is a loss.'
+                    type: object
               restarts:
                 maximum: 2147483647
                 minimum: 0
@@ -361,6 +378,65 @@ spec:
                     format: date-time
                     type: string
                     description: No pod is created before this time.
+              suspended:
+                type: boolean
+                description: 'In a base gang: whether its replica is to have no live pod.'
+              run:
+                type: object
+                description: 'In a job''s base gang: its attempts and outcome.'
+                properties:
+                  template:
+                    description: A digest of the spec.template that this attempt runs.
+                    type: string
+                  attempt:
+                    description: Counts every attempt, from 1.
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  retries:
+                    description: How much of backoffLimit earlier attempts have spent.
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  containerRestarts:
+                    additionalProperties:
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    description: What restarts under OnFailure have spent beside that, by stage.
+                    type: object
+                  succeeded:
+                    description: The cliques that never run again.
+                    type: array
+                    items:
+                      type: string
+                  restarted:
+                    additionalProperties:
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    description: By stage, the spec.restarts that its scaled gangs must have followed.
+                    type: object
+                  lastFailure:
+                    description: Why the previous attempt ended.
+                    type: string
+                  outcome:
+                    type: object
+                    description: Present once the replica has ended.
+                    properties:
+                      succeeded:
+                        description: Whether the replica has succeeded, or failed.
+                        type: boolean
+                      reason:
+                        description: Why, in one CamelCase word.
+                        type: string
+                      message:
+                        description: Why, in a sentence.
+                        type: string
+                      at:
+                        format: date-time
+                        type: string
+                        description: When that was decided.
           status:
             type: object
             description: What the operator last saw.
@@ -395,7 +471,7 @@ spec:
                       description: The generation it describes.
               phase:
                 type: string
-                description: Pending, Starting or Running.
+                description: Pending, Starting or Running; in a job also Succeeded or Failed.
               placementScore:
                 type: number
                 description: Accepted for compatibility with Grove. It is never set.
