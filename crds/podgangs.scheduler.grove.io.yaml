@@ -343,6 +343,9 @@ spec:
                     additionalProperties:
                       type: object
                       properties:
+                        clique:
+                          description: 'Outside a job: the end of its PodClique''s UID.'
+                          type: string
                         created:
                           description: The indexes whose pod awaits a node, such as 0-2,5.
                           type: string

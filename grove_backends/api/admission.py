@@ -22,6 +22,7 @@ from grove_backends.api.rules import (
     children,
     claims,
     gangs,
+    jobs,
     paths,
     pods,
     rollouts,
@@ -82,6 +83,7 @@ def review(manifest: Obj, previous: Obj | None = None) -> Review:
     warnings = [
         *scaling.warn(written),
         *rollouts.warn(written),
+        *jobs.warn(written),
         *startup.warn(spec),
         *pods.warn(name, spec),
     ]
@@ -158,6 +160,7 @@ def _check_set(manifest: Obj, written: SetSpec, spec: SetSpec) -> Iterator[Probl
     yield from sizes.check(name, _text(manifest, "namespace") or "default", spec)
     yield from startup.check(spec)
     yield from rollouts.check(spec)
+    yield from jobs.check(spec)
     yield from topology.check(spec)
     yield from scheduling.check(paths.TEMPLATE, spec.template)
     yield from pods.check(spec, newer)
@@ -168,13 +171,15 @@ def _resolve(written: SetSpec, old: SetSpec | None) -> SetSpec:
     cliques = []
     for clique in written.template.cliques:
         spec = clique.spec
-        defaults = {
+        defaults: Obj = {
             "role_name": spec.role_name or clique.name,
             "min_available": spec.min_available
             or earlier.get(clique.name)
             or spec.replicas
             or None,
         }
+        if written.run_policy and not spec.pod_spec.get("restartPolicy"):
+            defaults["pod_spec"] = {**spec.pod_spec, "restartPolicy": "Never"}
         cliques.append(clique.model_copy(update={"spec": spec.model_copy(update=defaults)}))
     template = written.template.model_copy(update={"cliques": cliques})
     return written.model_copy(update={"template": template})

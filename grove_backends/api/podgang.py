@@ -84,6 +84,7 @@ class Cohort(Model):
 
 
 class Attendance(Model):
+    clique: str = Field("", description="Outside a job: the end of its PodClique's UID.")
     created: str = Field("", description="The indexes whose pod awaits a node, such as 0-2,5.")
     bound: str = Field("", description="The indexes whose pod has had a node.")
     restarts: Count | None = Field(

@@ -15,6 +15,7 @@ from grove_backends.kube.informer import Informer
 from grove_backends.objects import kinds
 from grove_backends.objects.kinds import Kind
 from grove_backends.operator import pacing
+from grove_backends.operator.departed import Departed
 from grove_backends.operator.facts import Facts, Watches
 from grove_backends.operator.keys import Key, is_misfiled, own_key, pod_key
 from grove_backends.operator.nodes import Nodes
@@ -63,6 +64,7 @@ class Cache:
             index=lambda pod: [pod_key(pod)],
             on_change=self._pod_changed,
         )
+        self.departed = Departed()
         self.nodes = Nodes(client)
         self.quotas = Quotas(client, namespaces, lambda key: notify(key, False))
         always = (*_CHILDREN, kinds.SERVICE, kinds.REVISION, kinds.HPA)
@@ -211,6 +213,9 @@ class Cache:
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         lost = new is None or not new.live or (old is not None and old.ready and not new.ready)
+        lost |= bool(new and new.crashes and (old is None or old.crashes != new.crashes))
+        if old and (new is None or new.uid != old.uid):
+            self.departed.add(old)
         for key in {pod_key(pod) for pod in (old, new) if pod}:
             self._changed(key, urgent=lost)
         if (pod := new or old) and is_misfiled(pod):

@@ -42,6 +42,7 @@ _CHILDREN = (kinds.CLIQUE, kinds.GROUP, kinds.GANG, kinds.POD, kinds.SERVICE, ki
 CLAIM_TEMPLATES = _grant(kinds.CLAIM_TEMPLATE, ("get",))
 CORE = (
     *(_grant(kind, _READ) for kind in (kinds.SET, kinds.BINDING, kinds.NODE, kinds.CRD)),
+    _grant(kinds.SET, ("delete",)),  # for ttlSecondsAfterFinished
     _grant(kinds.QUOTA, _READ),
     _grant(kinds.LIMIT_RANGE, ("list",)),
     _grant(kinds.RUNTIME_CLASS, ("get",)),

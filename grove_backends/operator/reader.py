@@ -45,6 +45,7 @@ class Reader:
             pods = self._hidden_pods | pods
         packed, quotas = cache.objects(key), cache.quotas.of(key.namespace)
         reserved = cache.quotas.reserved(key.namespace) if quotas else {}
+        departed = cache.departed.of(key)
 
         def opened() -> Observed:
             objects = {k: {n: p.open() for n, p in found.items()} for k, found in packed.items()}
@@ -57,6 +58,7 @@ class Reader:
                 fetched=self._fetched,
                 quotas=quotas,
                 reserved=reserved,
+                departed=departed,
             )
 
         return opened

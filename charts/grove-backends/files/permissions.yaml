@@ -92,6 +92,7 @@ core:
     - get
     - list
     - watch
+    - delete
   - apiGroups:
     - resource.k8s.io
     resources:

@@ -18,6 +18,9 @@ def check(
     spec: SetSpec, annotations: Mapping[str, str], old: SetSpec, old_annotations: Mapping[str, str]
 ) -> Iterator[Problem]:
     """Both specs have their defaults resolved."""
+    if (spec.run_policy is None) != (old.run_policy is None):
+        cause = f"it cannot be {'added to a service' if spec.run_policy else 'taken from a job'}"
+        yield Problem("spec.runPolicy", f"{cause}, whose pods run already", _RECREATE)
     yield from _check_claims(spec, old)
     yield from _check_membership(spec, old)
     # A set that relied on the cluster's only binding may name it, so that another can be added.

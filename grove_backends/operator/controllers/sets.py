@@ -18,6 +18,7 @@ from grove_backends.plan.cliqueset.acceptance import References
 from grove_backends.plan.cliqueset.accepted import Accepted
 from grove_backends.plan.cliqueset.extras import stored_extras
 from grove_backends.plan.cliqueset.revisions import plan_departure
+from grove_backends.plan.cliqueset.runs import ended_as
 from grove_backends.plan.cliqueset.set import plan_set
 
 
@@ -84,6 +85,9 @@ class SetController:
             indices.update(range(*sorted((before.replicas, running.replicas))))
         elif running is not before or trigger != tracked.trigger:
             self._tracker.enqueue_replicas(key)
+        if ended_as(owner) and not tracked.ended:
+            tracked.ended = True
+            indices.update(i for i, summary in memory.summaries.items() if not summary.stopped)
         extras = stored_extras(owner, running.replicas) if running else {}
         indices.update(
             i for i in {*extras, *tracked.extras} if extras.get(i) != tracked.extras.get(i)

@@ -25,6 +25,8 @@ class TrackedSet:
     claim_templates: dict[tuple[str, str], Obj] = field(default_factory=dict)
     # The last value seen of the annotation that asks for a reconcile.
     trigger: str | None = None
+    # Whether it was a job that had ended, at the set's last pass.
+    ended: bool = False
     # What its scaling groups asked for at the set's last pass.
     group_replicas: dict[str, int] = field(default_factory=dict)
     # The extra replicas that its status listed then.

@@ -83,7 +83,7 @@ def decide(
         accepted = decision.accepted = Accepted(data, spec.replicas)
         if previous and (repacked := _repacked(accepted, previous)):
             accepted.repacked, data["repacked"] = frozenset(repacked), sorted(repacked)
-        accepted.rolling = data["rolling"] = not accepted.on_delete and (
+        accepted.rolling = data["rolling"] = not (accepted.on_delete or accepted.job) and (
             previous is None or previous.rolling or _pods_of(previous) != _pods_of(accepted)
         )
         scaled, per_spare = references.group_replicas, world.registry.group_per_spare

@@ -31,6 +31,10 @@ def group_scope(name: str) -> str:
     return f"group/{name}"
 
 
+def job_scope(digest: str) -> str:
+    return f"job/{digest}"
+
+
 class Accepted:
     """A view of a revision's data. The replica count is kept beside it, as it changes often."""
 
@@ -51,8 +55,9 @@ class Accepted:
         self.adopted: Mapping[str, str] = data.get("adopted", {})
         # Whether outdated pods are replaced. A change of strategy alone does not start that.
         self.rolling: bool = data["rolling"]
-        self.on_delete = self.spec.update_strategy.type == "OnDelete"
-        self.coherent = self.spec.update_strategy.type == "Coherent"
+        self.job, self.suspended = self.spec.run_policy, bool(self.spec.suspend)
+        self.on_delete = self.spec.update_strategy.type == "OnDelete" and not self.job
+        self.coherent = self.spec.update_strategy.type == "Coherent" and not self.job
         self.max_surge = surge_of(self.spec.update_strategy.max_surge, replicas)
         # No replica may go down until an extra one stands in for it.
         self.extra_first = bool(self.max_surge) and not self.spec.update_strategy.max_unavailable
@@ -73,11 +78,34 @@ class Accepted:
         # The earlier revisions that replicas still need, newest first, and their templates by hash.
         self.earlier: Sequence[Accepted] = ()
         self.earlier_templates: Mapping[str, PodTemplate] = {}
+        self._with_job_templates: dict[str, Accepted] = {}
 
     def set_earlier(self, earlier: Sequence["Accepted"]) -> None:
         if earlier != self.earlier and (earlier or self.earlier):
             self.earlier = earlier
             self.earlier_templates = {t.hash: t for e in earlier for t in e.templates.values()}
+
+    @cached_property
+    def job_template(self) -> str:
+        """A digest of all that a job keeps for the length of an attempt."""
+        spec = self.data["spec"]
+        return names.digest([spec["template"], spec.get("runPolicy", {}).get("successCliques")])
+
+    def with_job_template(self, digest: str) -> "Accepted":
+        """This spec with an earlier revision's template, if that revision is still there."""
+        older = next((found for found in self.earlier if found.job_template == digest), None)
+        if older is None or digest == self.job_template or not (older.job and self.job):
+            return self
+        if digest not in self._with_job_templates:
+            spec = {**self.data["spec"], "template": older.data["spec"]["template"]}
+            spec["runPolicy"] = {**spec["runPolicy"], "successCliques": older.job.success_cliques}
+            newest = {key: self.data[key] for key in ("metadata", "backend")}
+            data = {**older.data, **newest, "spec": spec}
+            self._with_job_templates[digest] = Accepted(data, self.replicas)
+        found = self._with_job_templates[digest]
+        found.witnesses = self.witnesses
+        found.set_earlier(self.earlier)
+        return found
 
     def having(self, clique: str) -> "Accepted":
         """The newest revision that has the clique. A removed one runs on for a while."""
@@ -111,6 +139,7 @@ class Accepted:
     def offers(self) -> frozenset[str]:
         """What a replica may need this revision for, once it is an earlier one."""
         hashes = [self.generation_hash, *(template.hash for template in self.templates.values())]
+        hashes += [job_scope(self.job_template)] if self.job else []
         return frozenset(
             [*hashes, *map(clique_scope, self.cliques), *map(group_scope, self.groups)]
         )

@@ -30,6 +30,7 @@ from grove_backends.plan.cliqueset.layout import (
     GroupLayout,
     Layout,
 )
+from grove_backends.plan.cliqueset.runs import read_standing
 from grove_backends.plan.cliqueset.shape import Shape
 from grove_backends.plan.cliqueset.units import Unit, Units
 from grove_backends.plan.gang.observed import Observed
@@ -57,6 +58,13 @@ def lay_out(
 
     `group_per_spare` are the backends on which each spare pod has a cohort.
     """
+    accepted, standing = read_standing(accepted, owner, index, observed)
+    succeeded = set(standing.run.succeeded if standing else ())
+
+    def has_begun(clique: str) -> bool:
+        parents = accepted.clique(clique).depends_on or ()
+        return sample or clique in succeeded or succeeded.issuperset(parents)
+
     frozen = accepted.is_frozen(index)
     extra = stored_extras(owner, accepted.replicas).get(index)
     builder = _Builder(
@@ -65,9 +73,12 @@ def lay_out(
     base = builder.gangs[0]
     shape = Shape(accepted, owner, index, observed, base.stored, frozen=frozen)
     for template, presence in shape.cliques():
-        builder.add_standalone(template, presence)
+        if has_begun(template.name):
+            builder.add_standalone(template, presence)
     units = Units(accepted, base.name, observed, stuck_before, frozen=frozen)
     for group_template, presence in shape.groups():
+        if not has_begun(group_template.clique_names[0]):
+            continue
         group = builder.add_group(group_template, presence, shape.previous)
         size = min(group.size, group_template.min_available + 1) if sample else group.size
         older = group.previous and group.previous.groups.get(group_template.name)
@@ -86,6 +97,7 @@ def lay_out(
         previous=shape.previous,
         withheld=shape.withheld,
         kept_replicas=kept_replicas,
+        standing=standing,
     )
 
 
@@ -147,7 +159,7 @@ class _Builder:
         size, over_limit = _with_extras(stored, replicas), ""
         present = self._present_units(name, template)
         if stored is None:
-            size = present or replicas
+            size = replicas if self._accepted.job else present or replicas
         elif size > present and (
             limit := self._limit_passed(members, size - present)
             or self._set_limit_passed(template, replicas)
@@ -183,7 +195,8 @@ class _Builder:
         stored = self._own(kinds.CLIQUE, name, group.stored if group else self._owner)
         replicas = self._replicas(name, stored, template.spec.replicas)
         # While the PodClique is out of sight, nothing says that its pods should be fewer.
-        size = replicas if stored else self._named[gang.name].get(name, replicas)
+        known = stored or self._accepted.job
+        size = replicas if known else self._named[gang.name].get(name, replicas)
         earlier = stored["spec"].get("minAvailable") if stored else None
         minimum = template.spec.min_available or earlier or replicas or None
         self._clique_names.add(name)
@@ -204,6 +217,8 @@ class _Builder:
         )
 
     def _replicas(self, name: str, stored: Obj | None, usual: int) -> int:
+        if self._accepted.job:
+            return usual
         if self._copied is None:
             return follow_template(stored, usual)
         return self._copied.get(name.removeprefix(f"{self.gangs[0].name}-"), usual)

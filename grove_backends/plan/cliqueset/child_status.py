@@ -16,10 +16,11 @@ from grove_backends.plan.cliqueset.accepted import Accepted
 from grove_backends.plan.cliqueset.deadlines import PROGRESSED_AT, UPDATING, Clock, in_progress
 from grove_backends.plan.cliqueset.decision import Decision
 from grove_backends.plan.cliqueset.layout import CliqueLayout, GroupLayout
+from grove_backends.plan.gang.copies import copy_for, is_copied
 from grove_backends.plan.gang.engine import Outcome
 from grove_backends.plan.gang.finished import still_finished, write_finished
 from grove_backends.plan.gang.hashes import is_recorded, templates_in_use, write_templates
-from grove_backends.plan.gang.model import Gang, State
+from grove_backends.plan.gang.model import Gang, State, incarnation
 from grove_backends.plan.gang.observed import Observed, Waiting
 from grove_backends.plan.gang.waiting import as_status
 from grove_backends.plan.policy.availability import (
@@ -111,13 +112,17 @@ def plan_clique_status(
     status.update(write_templates(templates_in_use(role, next_hash, now), status))
     rerun = decision.orders[laid_out.gang].rerun.get(role.name, ())
     finished = still_finished(plan, role, rerun, observed)
-    status.update(write_finished(finished))
+    run = incarnation(clique.gang.epoch.number, role.first_cohort) if role.request.in_job else None
+    copy = copy_for(clique.gang, role)
+    status.update(write_finished(finished, run), **copy)
 
     urgent = (
         _decides(stored, clique.breach, POD_SELECTION, selection)
         or status.get("surge") != before.get("surge")
         or failures != clique.failures
         or finished != role.status.finished
+        or bool(finished and run != role.status.finished_in)
+        or bool(copy and not is_copied(clique.gang))
         or not is_recorded(next_hash, role.status.templates)
     )
     events = []

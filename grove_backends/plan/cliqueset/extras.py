@@ -99,6 +99,9 @@ class Extras:
     def resize(
         self, accepted: Accepted, summaries: Mapping[int, Summary], turns: Sequence[int], now: float
     ) -> None:
+        if accepted.suspended:
+            self.wanted = [extra.model_copy(update={"leaving": True}) for extra in self.wanted]
+            return
         staying = self.staying
         known = len(summaries) == accepted.replicas and len(self.summaries) == len(staying)
         if not (known and (accepted.max_surge or staying)):

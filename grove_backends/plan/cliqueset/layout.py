@@ -14,6 +14,7 @@ from grove_backends.objects.meta import (
 )
 from grove_backends.objects.writes import Witness, witness
 from grove_backends.plan.cliqueset.accepted import Accepted
+from grove_backends.plan.cliqueset.runs import Standing
 from grove_backends.plan.cliqueset.units import Unit
 from grove_backends.plan.policy.replica import Presence
 
@@ -113,6 +114,8 @@ class Layout:
     withheld: bool = False
     # By name, of the cliques that keep an earlier template's counts.
     kept_replicas: Mapping[str, int] = field(default_factory=dict)
+    # Of a job. Its `accepted` has the template of this attempt, which may not be the newest.
+    standing: Standing | None = None
 
     @property
     def namespace(self) -> str:

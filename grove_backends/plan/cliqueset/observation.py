@@ -9,10 +9,12 @@ from grove_backends.plan.cliqueset.children import clique_labels
 from grove_backends.plan.cliqueset.layout import GangLayout, Layout
 from grove_backends.plan.cliqueset.parents import Parents
 from grove_backends.plan.cliqueset.parts import Found, PartReader
+from grove_backends.plan.cliqueset.peers import is_together, job_of, peers_request
 from grove_backends.plan.cliqueset.pins import domain, finished_domain
 from grove_backends.plan.cliqueset.podgangs import minimum, podgang_manifest, requested_backend
 from grove_backends.plan.cliqueset.repacking import repacking
 from grove_backends.plan.cliqueset.turns import stored_turns
+from grove_backends.plan.gang.attendance import losses_of
 from grove_backends.plan.gang.membership import observe
 from grove_backends.plan.gang.model import GangRequest, RoleRequest
 from grove_backends.plan.gang.observed import Objects, Observed
@@ -58,7 +60,12 @@ def observe_replica(
     stored = (gang.stored["spec"] for gang in layout.gangs if gang.stored)
     restarts = max((spec.get("restarts", 0) for spec in stored), default=0)
     repacked = repacking(layout, observed, world)
-    requests = [_request(layout, gang, restarts, repacked.strays) for gang in layout.gangs]
+    base, *scaled = (_request(layout, gang, restarts, repacked.strays) for gang in layout.gangs)
+    run = layout.standing and layout.standing.run
+    suspended = bool(base.stored["spec"].get("suspended")) if base.stored else accepted.suspended
+    halted = suspended or bool(run and run.outcome)
+    requests = [base._replace(suspended=suspended, run=run)]
+    requests += [request._replace(halted=halted) for request in scaled]
     gangs = observe(requests, observed.pods, objects, now - world.settings.stuck_pod_seconds)
     constraint = accepted.template.topology_constraint
     set_domain = domain(accepted, world, constraint, (r for gang in gangs for r in gang.roles))
@@ -74,9 +81,10 @@ def observe_replica(
         manifest = podgang_manifest(layout, laid_out, order, set_domain, world, kept=repacked.kept)
         newest[gang.name] = draft(manifest, world)
         reviews[gang] = review(gang, newest[gang.name])
-        awaited = order.awaited(gang.roles)
+        awaited, losses = order.awaited(gang.roles), losses_of(gang, observed)
         for clique, role in zip(laid_out.cliques, gang.roles, strict=True):
-            found = Found(clique, role, gang, awaited.get(clique.template.name))
+            lost = losses.get(role.name, ())
+            found = Found(clique, role, gang, awaited.get(clique.template.name), lost)
             if clique.group:
                 units[clique.group.name].setdefault(clique.group_index, []).append(found)
             else:
@@ -99,6 +107,7 @@ def observe_replica(
         lacks_domain=needs_domain and not (set_domain or gangs[0].finished),
         gives_way=gives_way,
         cover=cover,
+        job=job_of(layout),
     )
     if layout.is_extra:
         replica = replace(replica, cover=_cover_of_extra(replica, layout.owner))
@@ -131,6 +140,7 @@ def _request(layout: Layout, gang: GangLayout, restarts: int, strays: Set[str]) 
             strays=strays,
             misshapen=bool(clique.within and clique.within.misshapen),
             draining=clique.draining or bool(clique.within and clique.within.draining),
+            **peers_request(layout, clique),
         )
         for clique, offset in zip(gang.cliques, gang.offsets(), strict=True)
     ]
@@ -149,4 +159,6 @@ def _rules(layout: Layout, world: World) -> Rules:
         coherent=accepted.coherent,
         frozen=layout.frozen,
         extra_first=accepted.extra_first and accepted.rolling and not layout.is_extra,
+        suspend=accepted.suspended,
+        together=is_together(accepted.template.restart_together),
     )

@@ -12,6 +12,7 @@ from grove_backends.objects.meta import number, status_of
 from grove_backends.plan.cliqueset.layout import CliqueLayout, GroupLayout, Layout
 from grove_backends.plan.cliqueset.pins import domain
 from grove_backends.plan.cliqueset.repacking import Repacking
+from grove_backends.plan.gang.attendance import Loss
 from grove_backends.plan.gang.model import Gang, Role, State
 from grove_backends.plan.gang.observed import Observed
 from grove_backends.plan.gang.pod import CLIQUE_LABELS
@@ -33,6 +34,7 @@ class Found(NamedTuple):
     role: Role
     gang: Gang
     awaited: str | None
+    losses: Sequence[Loss]
 
 
 class PartReader(NamedTuple):
@@ -93,7 +95,8 @@ class PartReader(NamedTuple):
         )
 
     def _rolls(self, presence: Presence) -> bool:
-        return self.layout.accepted.rolling and not presence.removed
+        accepted = self.layout.accepted
+        return accepted.rolling and not (presence.removed or accepted.suspended)
 
     def _is_excused(self, presence: Presence, *, updating: bool) -> bool:
         """A new role that fails must not restart the replica that served without it."""
@@ -139,7 +142,7 @@ class PartReader(NamedTuple):
         young: Set[int],
         pace: Pace = DEFAULT_PACE,
     ) -> Clique:
-        clique, role, gang, awaited = found
+        clique, role, gang, awaited, losses = found
         accepted, constraint = self.layout.accepted, clique.template.topology_constraint
         own = self.repacked.domains.get(clique.name) or domain(
             accepted, self.world, constraint, [role]
@@ -162,6 +165,8 @@ class PartReader(NamedTuple):
             presence=clique.presence,
             young=young,
             scattered=scattered,
+            template=clique.template.name,
+            losses=losses,
             moves_whole=scattered
             and role.bound > 1
             and not own

@@ -169,6 +169,8 @@ def _variables(layout: Layout, clique: CliqueLayout, settings: Settings) -> list
         _from_label("GROVE_PCLQ_POD_INDEX", labels.POD_INDEX),
         {"name": "GROVE_PCLQ_NUM_PODS", "value": str(clique.size - clique.extra)},
     ]
+    if layout.standing:
+        variables.append({"name": "GROVE_ATTEMPT", "value": str(layout.standing.run.attempt)})
     if clique.group:
         members = clique.within.members if clique.within else clique.group.template.clique_names
         full = {name: names.member(clique.group.name, clique.group_index, name) for name in members}

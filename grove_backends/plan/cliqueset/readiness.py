@@ -8,9 +8,12 @@ and so is Reconciling.
 from collections.abc import Mapping, Sequence
 
 from grove_backends.api.types import Obj
+from grove_backends.objects.conditions import find
+from grove_backends.objects.meta import status_of
 from grove_backends.objects.quota import is_over_quota
 from grove_backends.plan.cliqueset.accepted import Accepted
 from grove_backends.plan.cliqueset.deadlines import DEADLINE_EXCEEDED, UPDATING
+from grove_backends.plan.cliqueset.runs import COMPLETE, FAILED
 from grove_backends.plan.cliqueset.set_progress import PAUSED
 from grove_backends.plan.cliqueset.summary import Summary
 from grove_backends.plan.gang.status import Verdict
@@ -18,10 +21,11 @@ from grove_backends.plan.gang.waiting import OUTDATED, WRITE_UNDONE, foremost, l
 from grove_backends.plan.policy.progress import is_open
 
 _STALLING = {
-    *("InvalidSpec", "ManagedByGrove", "LimitExceeded", DEADLINE_EXCEEDED),
+    *("InvalidSpec", "ManagedByGrove", "LimitExceeded", DEADLINE_EXCEEDED, FAILED),
     *("UnknownBackend", "RequirementRefused", "TooManyRoles", OUTDATED.reason),
 }
 
+SUSPENDED = "Suspended"
 PROGRESSING: Verdict = (False, "Progressing", "the spec has yet to reach every replica")
 
 
@@ -37,19 +41,41 @@ def readiness(ready: Verdict) -> dict[str, Verdict]:
     }
 
 
+def suspension(
+    accepted: Accepted, owner: Obj, seen: Sequence[Summary] | None
+) -> dict[str, Verdict]:
+    """The condition Suspended. `seen` is None until every replica has been."""
+    if not accepted.suspended:
+        return {SUSPENDED: (False, "Resumed", "")}
+    if seen is None and find(owner, SUSPENDED).get("status") == "True":
+        return {}
+    leaving = status_of(owner).get("extraReplicas")
+    if seen is not None and not leaving and all(summary.stopped for summary in seen):
+        return {SUSPENDED: (True, SUSPENDED, "it has no live pod, and holds no quota")}
+    return {SUSPENDED: (False, "Suspending", "its pods have yet to go")}
+
+
 def is_ready(
     accepted: Accepted, seen: Sequence[Summary], verdicts: Mapping[str, Verdict], status: Obj
 ) -> Verdict:
     """`verdicts` and `status` are the set's other conditions and fields, summed from `seen`."""
+    if failed := verdicts.get(FAILED):
+        return False, FAILED, failed[2]
+    if COMPLETE in verdicts:
+        return True, COMPLETE, ""
+    if accepted.suspended and verdicts["Accepted"][0]:
+        return verdicts[SUSPENDED]
     for type_ in ("Accepted", "Translated"):
         if not verdicts[type_][0]:
             return verdicts[type_]
     if left := next((s.left_outdated for s in seen[accepted.partition :] if s.left_outdated), None):
         return False, left.reason, left.message
+    # These go on as they are, and take a change with their next pods.
+    lazy = accepted.on_delete or accepted.job is not None
     progress, switch = status.get("updateProgress", {}), status.get("switch", {})
-    moving = switch.get("state") in ("Moving", "Blocked") and not accepted.on_delete
+    moving = switch.get("state") in ("Moving", "Blocked") and not lazy
     # Replicas below the partition are meant to stay as they are.
-    updated = accepted.on_delete or all(s.updated for s in seen[accepted.partition :])
+    updated = lazy or all(s.updated for s in seen[accepted.partition :])
     if accepted.paused and (moving or not updated):
         return False, "Paused", PAUSED
     if moving:
@@ -81,7 +107,9 @@ def _reservations(accepted: Accepted, seen: Sequence[Summary]) -> str:
     if spare := foremost(summary.waiting for summary in seen if not summary.complete):
         notes.append(f"spare pods wait: {spare.message}")
     unmoved = any(not gang.arrived for summary in seen for gang in summary.gangs)
-    if unmoved or not all(summary.updated for summary in seen):
+    if accepted.job:
+        notes += [s.run.pending_change for s in seen if s.run and s.run.pending_change][:1]
+    elif unmoved or not all(summary.updated for summary in seen):
         notes.append(
             "under OnDelete, outdated pods stay until you delete them"
             if accepted.on_delete

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from grove_backends.objects import kinds
 from grove_backends.objects.writes import Plan
-from grove_backends.plan.cliqueset.accepted import Accepted, clique_scope, group_scope
+from grove_backends.plan.cliqueset.accepted import Accepted, clique_scope, group_scope, job_scope
 from grove_backends.plan.cliqueset.child_status import (
     clique_updated,
     group_updated,
@@ -19,6 +19,7 @@ from grove_backends.plan.cliqueset.held import hashes_in_use
 from grove_backends.plan.cliqueset.layout import CliqueLayout, Layout
 from grove_backends.plan.cliqueset.pods import ReplicaWorkload
 from grove_backends.plan.cliqueset.reported import bring_children_up_to_date, has_surplus_children
+from grove_backends.plan.cliqueset.run_report import summarise_run
 from grove_backends.plan.cliqueset.summary import GangSummary, Summary
 from grove_backends.plan.gang import status
 from grove_backends.plan.gang.engine import Outcome
@@ -29,6 +30,7 @@ from grove_backends.plan.gang.rendering import Renderer
 from grove_backends.plan.gang.status import ENFORCED, TRANSLATED, Verdict
 from grove_backends.plan.gang.waiting import (
     OUTDATED,
+    SUSPENDED,
     Reasons,
     foremost,
     foremost_errors,
@@ -96,27 +98,30 @@ def report(
         plan_group_status(plan, accepted, laid_out_group, group, replica.base, decision, clock)
     cliques = [clique_updated(clique, decision) for clique in replica.standalone]
     groups = [group_updated(group, decision) for group in replica.groups]
-    moving = {gang for gang in replica.gangs if is_moving(replica, gang)}
+    moving = {gang for gang in replica.gangs if is_moving(replica, gang) and not gang.halted}
     over_limit = [c.over_limit for c in layout.cliques()] + [g.over_limit for g in layout.groups]
     found = gangs.values()
     blocked = foremost(gang.blocked for gang in found) or _immovable(replica)
     waiting = foremost(gang.waiting for gang in found) or blocked
     young = any(clique.young for clique in replica.cliques())
     stepping = decision.busy or any(map(_is_mid_step, replica.parts()))
-    complete = all(c.role.ready == c.role.size for c in replica.cliques())
+    halted, run = replica.base.halted, summarise_run(replica, decision)
+    complete = halted or all(c.role.ready == c.role.size for c in replica.cliques())
     summary = Summary(
         available=replica.available,
         serving=replica.available or _is_serving(replica),
         scheduled=any(gang.holds_nodes for gang in replica.gangs),
         complete=complete,
-        updated=all(cliques) and all(groups) and not layout.withheld,
+        updated=all(cliques)
+        and all(groups)
+        and not (layout.withheld or (run and run.pending_change)),
         wants_turn=decision.wants_turn or has_pods_to_replace(replica),
         busy=(stepping and not layout.frozen) or (young and decision.has_turn),
         frees_room=decision.frees_room or (not complete and frees_room(replica)),
         spares=Spares.NONE if complete else spares_without_nodes(replica),
         cliques=(sum(cliques), len(cliques)),
         groups=(sum(groups), len(groups)),
-        gangs=tuple(_summarise(gang, gang in moving, decision) for gang in replica.gangs),
+        gangs=tuple(_summarise(replica, gang, gang in moving, decision) for gang in replica.gangs),
         templates=tuple(sorted(_needed_of_earlier(layout, replica, decision))),
         translated=next((g.translated for g in found if not g.translated[0]), TRANSLATED),
         enforced=next((g.enforced for g in found if not g.enforced[0]), ENFORCED),
@@ -129,6 +134,8 @@ def report(
         overdue=next((clock.overdue for clock in clocks.values() if clock.overdue), ""),
         scope=_scope(layout, replica, workload) if accepted.coherent else (),
         settling=young and not all(part.steady for part in replica.needed()),
+        run=run,
+        stopped=halted and not any(map(_is_stopping, replica.gangs, written)),
     )
     if not (accepted.max_surge or layout.is_extra):
         return summary
@@ -140,6 +147,10 @@ def report(
         ready_pods=sum(clique.role.ready for clique in replica.cliques()),
         sizes=tuple(_scaled(layout)),
     )
+
+
+def _is_stopping(gang: Gang, written: Written) -> bool:
+    return bool(gang.in_use) or any(written.objects.values())
 
 
 def _scaled(layout: Layout) -> Iterator[tuple[str, int, int]]:
@@ -175,7 +186,12 @@ def _blocked(accepted: Accepted, gang: Gang, review: Review) -> Waiting | None:
     blocker, target = review.requested.blocker, gang.request.backend
     if blocker and target != gang.epoch.backend:
         return Waiting(blocker.reason, f"it cannot move to {target}: {blocker.message}")
-    if accepted.on_delete or not any(role.is_outdated for role in gang.roles):
+    if (
+        accepted.on_delete
+        or accepted.job
+        or gang.halted
+        or not any(role.is_outdated for role in gang.roles)
+    ):
         return None
     if blocker:
         return Waiting(blocker.reason, f"it cannot be updated: {blocker.message}")
@@ -203,21 +219,25 @@ def _is_mid_step(part: Clique | Group) -> bool:
 
 def _needed_of_earlier(layout: Layout, replica: Replica, decision: Decision) -> set[str]:
     accepted = layout.accepted
+    # The template of this attempt is needed as soon as it is no longer the newest.
+    attempt = {job_scope(layout.standing.run.template)} if layout.standing else set()
     if not accepted.earlier:
-        return set()
+        return attempt
     needed = {found for clique in replica.cliques() for found in hashes_in_use(clique.role)}
     needed.update(template.hash for template in decision.held.values())
     needed.update(clique_scope(clique.template.name) for clique in layout.cliques())
     needed.update(group_scope(group.template.name) for group in layout.groups)
-    return needed - accepted.offers
+    return attempt | (needed - accepted.offers)
 
 
-def _summarise(gang: Gang, moving: bool, decision: Decision) -> GangSummary:
+def _summarise(replica: Replica, gang: Gang, moving: bool, decision: Decision) -> GangSummary:
     backend, requested = gang.epoch.backend, gang.request.backend
     arrived = backend == requested and not moving
     refused = (decision.dry_runs.pods_refused.get(role.name) for role in gang.roles)
     kept_back = _of(gang, foremost(refused)) if backend != requested else None
-    return GangSummary(gang.name, status.phase(gang), backend, requested, arrived, kept_back)
+    return GangSummary(
+        gang.name, status.phase(gang, replica.outcome), backend, requested, arrived, kept_back
+    )
 
 
 def _report_gang(
@@ -251,10 +271,13 @@ def _report_gang(
     # A write that is undone is a reason only if pods wait for it.
     held_up = outcome.held_back or not is_undone(refusal)
     waiting = foremost([refusal if held_up else None, *needed]) or foremost(reasons.values())
+    if gang.halted and not replica.outcome:
+        waiting = waiting or SUSPENDED
     review = replica.reviews[gang]
     translated = status.translated(review.requested, refusal)
     enforced = status.gang_enforced(gang, review.present, written.renderer)
-    status.plan_gang_status(plan, gang, translated, enforced, waiting or blocked, objects)
+    why = waiting or blocked
+    status.plan_gang_status(plan, gang, translated, enforced, why, objects, replica.outcome)
     return _Reported(translated, enforced, _of(gang, waiting), _of(gang, blocked), reasons)
 
 

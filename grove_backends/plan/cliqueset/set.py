@@ -23,6 +23,7 @@ from grove_backends.plan.cliqueset.revisions import (
     spec_verdicts,
 )
 from grove_backends.plan.cliqueset.room import Room
+from grove_backends.plan.cliqueset.runs import ended_as
 from grove_backends.plan.cliqueset.set_status import keep_baseline, plan_set_status
 from grove_backends.plan.cliqueset.stored import usable_revisions
 from grove_backends.plan.cliqueset.summary import Departure, Summary
@@ -187,7 +188,10 @@ def plan_set(
         if world.cluster.version(kinds.CLAIM):
             plan_set_claims(plan, running, owner, observed.of(kinds.CLAIM))
     reported = running is None or _is_reported(memory, running.replicas, owner, children)
-    errors = [refusal for (kind, _), refusal in observed.refusals.items() if kind != kinds.SET.kind]
+    # Beside its status, the only write to a set is the deletion of a job that has ended.
+    errors = [
+        r for (kind, _), r in observed.refusals.items() if kind != kinds.SET.kind or ended_as(owner)
+    ]
     summaries, turns = awaiting_set_claims(memory.summaries, observed), memory.turns
     plan_set_status(
         plan,

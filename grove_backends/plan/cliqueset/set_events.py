@@ -1,6 +1,6 @@
 """The Events that a change in a set's status calls for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from grove_backends.api.types import Obj
 from grove_backends.objects.conditions import clip, find
@@ -8,6 +8,8 @@ from grove_backends.objects.meta import status_of
 from grove_backends.objects.writes import Event
 from grove_backends.plan.cliqueset.deadlines import UPDATING
 from grove_backends.plan.cliqueset.extras import FIELD as EXTRAS
+from grove_backends.plan.cliqueset.readiness import SUSPENDED
+from grove_backends.plan.cliqueset.runs import COMPLETE, FAILED
 from grove_backends.plan.gang.status import Verdict
 from grove_backends.plan.gang.waiting import needs_attention
 
@@ -23,6 +25,7 @@ def set_events(
             events.append(Event(reason, message, warning=True))
         elif holds and before.get("status") == "False":
             events.append(Event(type_, f"The set is {type_} again"))
+    events += _job_events(owner, verdicts)
     accepted, _, warnings = verdicts["Accepted"]
     if accepted and warnings and clip(warnings) != find(owner, "Accepted").get("message"):
         events.append(Event("SpecWarning", warnings, warning=True))
@@ -54,6 +57,18 @@ def set_events(
         message = f"Nothing further is taken down: {status['waiting']['message']}"
         events.append(Event(f"{what}Stalled", message, warning=True))
     return events
+
+
+def _job_events(owner: Obj, verdicts: Mapping[str, Verdict]) -> Iterator[Event]:
+    for type_ in (COMPLETE, FAILED):
+        if type_ in verdicts and find(owner, type_).get("status") != "True":
+            yield Event(type_, f"The job has ended: {verdicts[type_][2]}", warning=type_ == FAILED)
+    if SUSPENDED in verdicts:
+        was, reason = find(owner, SUSPENDED).get("reason", "Resumed"), verdicts[SUSPENDED][1]
+        if was == "Resumed" != reason:
+            yield Event(SUSPENDED, "spec.suspend is set, so every live pod goes")
+        elif was != "Resumed" == reason:
+            yield Event("Resumed", "spec.suspend is no longer set, so every replica starts whole")
 
 
 def _staying(status: Obj) -> set[int]:

@@ -41,6 +41,8 @@ def switch_status(
             state, message = "Blocked", refusal[2]
         elif kept_back and all(gang.backend != gang.requested for gang in moving):
             state, message = "Blocked", ": ".join(filter(None, kept_back[1:]))
+        elif accepted.job:
+            state, message = "Moving", "a job that has started moves with its next attempt"
         elif accepted.on_delete:
             state, message = "Moving", "under OnDelete a gang moves once all its pods are deleted"
         else:
@@ -128,6 +130,8 @@ def _awaited(
     extras: Extras,
 ) -> str | None:
     """What the update waits for: empty if not yet known, None if it is over."""
+    if accepted.suspended and not extras.wanted:
+        return None  # Every pod that it has from now on is of the newest template.
     if summaries is None:
         return "" if accepted.rolling or turns or extras.wanted else None
     unfinished = [

@@ -15,7 +15,14 @@ from grove_backends.plan.cliqueset.child_status import selector
 from grove_backends.plan.cliqueset.deadlines import UPDATING, in_progress
 from grove_backends.plan.cliqueset.extras import FIELD as EXTRAS
 from grove_backends.plan.cliqueset.extras import Extras
-from grove_backends.plan.cliqueset.readiness import PROGRESSING, is_ready, readiness
+from grove_backends.plan.cliqueset.job_status import report_job
+from grove_backends.plan.cliqueset.readiness import (
+    PROGRESSING,
+    SUSPENDED,
+    is_ready,
+    readiness,
+    suspension,
+)
 from grove_backends.plan.cliqueset.reported import is_observed, is_refused
 from grove_backends.plan.cliqueset.set_events import set_events
 from grove_backends.plan.cliqueset.set_progress import (
@@ -85,7 +92,7 @@ def plan_set_status(
     if adoption is not None:
         status["adoption"] = adoption
     verdicts, behind = dict(verdicts), status["observedGeneration"] != generation
-    ready = PROGRESSING if behind else None
+    ready, decides = PROGRESSING if behind else None, False
     if accepted:
         # Until every replica has been seen, after a restart say, the old figures stand.
         seen = [summaries[i] for i in sorted(summaries)]
@@ -120,6 +127,13 @@ def plan_set_status(
         ):
             overdue = _overdue(plan, owner, accepted, seen, extras, progress) if complete else ""
             verdicts[UPDATING] = in_progress(is_open(progress), overdue)
+        if accepted.job:
+            status["job"], ended, decides = report_job(
+                plan, owner, accepted, accepted.job, summaries
+            )
+            verdicts.update(ended)
+        if accepted.suspended or find(owner, SUSPENDED):
+            verdicts.update(suspension(accepted, owner, seen if complete else None))
         if complete and not behind:
             ready = is_ready(accepted, seen, verdicts, status)
     else:
@@ -135,7 +149,7 @@ def plan_set_status(
     # These record no decision: a new set's first status, and one that is about to be overtaken.
     new = stored.keys() <= {"observedGeneration"} and generation == 1
     plan.status_can_wait = (new or behind) and bool(verdicts["Accepted"][0])
-    decides = turns != stored_turns(owner) or status.get(EXTRAS) != stored.get(EXTRAS)
+    decides |= turns != stored_turns(owner) or status.get(EXTRAS) != stored.get(EXTRAS)
     plan.status(kinds.SET, owner, status, events, urgent=decides)
 
 

@@ -31,20 +31,20 @@ class Shape:
     ) -> None:
         self._accepted, self._owner, self._index = accepted, owner, index
         self._observed, self._base, self._frozen = observed, base, frozen
+        # A job changes its shape only between attempts, and so all at once.
+        self._specs = (accepted, *(() if accepted.job else accepted.earlier))
         # What a frozen replica makes its new parts from.
         self.previous = accepted.previous(owner) if frozen else None
         # It lacks a part of the newest spec.
         self.withheld = False
 
     def cliques(self) -> Iterator[tuple[CliqueTemplate, Presence]]:
-        specs = (self._accepted, *self._accepted.earlier)
         before = self.previous.standalone_by_name if self.previous else None
-        return self._parts(kinds.CLIQUE, [spec.standalone_by_name for spec in specs], before)
+        return self._parts(kinds.CLIQUE, [spec.standalone_by_name for spec in self._specs], before)
 
     def groups(self) -> Iterator[tuple[GroupTemplate, Presence]]:
-        specs = (self._accepted, *self._accepted.earlier)
         before = self.previous.groups if self.previous else None
-        return self._parts(kinds.GROUP, [spec.groups for spec in specs], before)
+        return self._parts(kinds.GROUP, [spec.groups for spec in self._specs], before)
 
     def _parts(
         self, kind: Kind, versions: list[Mapping[str, T]], before: Mapping[str, T] | None

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from grove_backends.api.jobs import Outcome
 from grove_backends.plan.gang.observed import Waiting
 from grove_backends.plan.gang.status import Verdict
 from grove_backends.plan.policy.precedence import Spares
@@ -18,6 +19,20 @@ class GangSummary(NamedTuple):
     arrived: bool
     # Why it may not leave for the requested backend: its new pods would be refused.
     kept_back: Waiting | None = None
+
+
+class RunSummary(NamedTuple):
+    """Of a job's replica. All but the last three are as its PodGang stores them."""
+
+    attempt: int
+    retries: int
+    last_failure: str
+    outcome: Outcome | None
+    # Some pod of this attempt has had a node.
+    placed: bool
+    # Its record is about to change.
+    deciding: bool
+    pending_change: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +73,9 @@ class Summary:
     scope: tuple[str, ...] = ()
     # It is available only by pods that have not been ready for minReadySeconds.
     settling: bool = False
+    run: RunSummary | None = None
+    # It is suspended or has ended, and has no running pod and no scheduler object left.
+    stopped: bool = False
     # The rest is told only for a set with maxSurge.
     # Every pod that can have a node is ready, and has been for minReadySeconds.
     whole: bool = False

@@ -22,6 +22,8 @@ def next_turns(
     cover: int = 0,
 ) -> list[int]:
     """A `dirty` replica may have gone down since its summary was made. `cover` extras serve."""
+    if accepted.suspended:
+        return []
     turns = [index for index in turns if 0 <= index < accepted.replicas]
     if len(summaries) < accepted.replicas:
         return turns

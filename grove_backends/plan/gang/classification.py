@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from grove_backends.api.podgang import Cohort, Epoch
 from grove_backends.plan.gang.hashes import hash_by_age, hash_of_role, is_recorded
@@ -13,6 +13,7 @@ from grove_backends.plan.gang.model import (
     RoleRequest,
     RoleStatus,
     State,
+    incarnation,
 )
 from grove_backends.plan.gang.pod import CLIQUE_LABELS, Pod, PodLabels
 
@@ -30,6 +31,19 @@ class Classifier:
     stuck_before: float
     # The UIDs of single pods that a step has retired.
     retired_pods: frozenset[str] = frozenset()
+    # The indices that are on record as finished, and that no restart has called back.
+    finished: Mapping[int, Finished] = field(init=False)
+
+    def __post_init__(self) -> None:
+        request, status = self.request, self.status
+        self.finished = status.finished
+        if request.done:
+            lacking = dict.fromkeys(range(request.size), Finished(request.latest, ""))
+            self.finished = {**lacking, **status.finished}
+        elif request.in_job and status.finished_in != incarnation(
+            self.epoch.number, self.first_cohort
+        ):
+            self.finished = {}
 
     def is_retired(self, pod: Pod) -> bool:
         tags = pod.labels
@@ -48,7 +62,7 @@ class Classifier:
         members: dict[int, Classified] = {}
         others, finished, mislabelled = [], {}, {}
         sound: dict[PodLabels, bool] = {}
-        recorded, named = self.status.finished, 0
+        recorded, named = self.finished, 0
         retiring = self.retired or self.retired_pods
         for index, name in pod_names.items():
             if (pod := pods.get(name)) is None:
@@ -100,7 +114,9 @@ class Classifier:
             others=others,
             finished=finished,
             outdated=outdated,
-            outdated_finished=[i for i, done in finished.items() if done.template_hash != latest],
+            outdated_finished=[]
+            if request.in_job
+            else [i for i, done in finished.items() if done.template_hash != latest],
             template_hash=hash_of_role(request, self.status.templates, members, outdated),
             bound=len(states) - states.count(State.PENDING) + len(finished),
             ready=states.count(State.READY) + len(finished),
@@ -109,9 +125,10 @@ class Classifier:
         )
 
     def _other(self, pod: Pod, index: int | None) -> Classified:
-        succeeded = pod.phase == "Succeeded" and pod.deleted_at is None
         retired = self.is_retired(pod)
-        if index is not None and not pod.live and (succeeded or index in self.status.finished):
+        runs_again = retired and self.request.in_job
+        succeeded = pod.phase == "Succeeded" and pod.deleted_at is None and not runs_again
+        if index is not None and not pod.live and (succeeded or index in self.finished):
             state = State.FINISHED
         elif pod.deleted_at is not None:
             state = State.STUCK if pod.deleted_at <= self.stuck_before else State.TERMINATING

@@ -80,7 +80,7 @@ def _forget_deleted_pods(gang: Gang) -> Gang:
 
 def _resize(gang: Gang, exact: bool) -> Gang:
     gang, short = _lower_minimums(gang, exact)
-    while any(short.values()) and (idle := _unstarted(gang)):
+    while any(short.values()) and (idle := _unstarted(gang, short)):
         # Pods that have not started yet had better start together with the newcomers.
         gang, short = _lower_minimums(_close(gang, idle), exact)
     had_cohorts = bool(gang.epoch.cohorts)
@@ -89,14 +89,13 @@ def _resize(gang: Gang, exact: bool) -> Gang:
         # An idle gang starts afresh when it is scaled up again.
         return under(gang, gang.record.next_epoch(gang.epoch.backend))
     cohorts = cohorts_by_role(gang.epoch)
-    wanted = {
-        role.name: short[role.name]
-        for role in gang.roles
-        if short[role.name]
-        or (not exact and role.filled < role.size and not open_cohorts(role, cohorts[role.name]))
-    }
+    wanted: dict[str | None, dict[str, int]] = {}
+    for role in gang.roles:
+        lacks = not exact and role.filled < role.size
+        if short[role.name] or (lacks and not open_cohorts(role, cohorts[role.name])):
+            wanted.setdefault(_stage(role), {})[role.name] = short[role.name]
     if wanted:
-        gang = _add(gang, [wanted], spare=False)
+        gang = _add(gang, [*wanted.values()], spare=False)
     if exact and gang.scheduled and (spares := _spares_without_cohort(gang)):
         gang = _add(gang, spares, spare=True)
     return gang
@@ -140,11 +139,19 @@ def _held(role: Role, exact: bool) -> Counter[int | None]:
     return occupancy(role, State.STUCK) if exact else occupancy(role)
 
 
-def _unstarted(gang: Gang) -> set[int]:
+def _stage(role: Role) -> str | None:
+    """The stages of a job start apart."""
+    return role.request.peers if role.request.in_job else None
+
+
+def _unstarted(gang: Gang, short: Mapping[str, int]) -> set[int]:
+    stages = {_stage(role) for role in gang.roles if short[role.name]}
+    apart = {role.name for role in gang.roles if _stage(role) not in stages}
     started = {
         found.cohort for role in gang.roles for found in role.pods() if _has_run(found.state)
     }
-    return {c.id for c in gang.epoch.cohorts if not c.closed and c.id not in started}
+    idle = (c for c in gang.epoch.cohorts if not c.closed and c.id not in started)
+    return {cohort.id for cohort in idle if apart.isdisjoint(cohort.minimums)}
 
 
 def _has_run(state: State) -> bool:

@@ -58,7 +58,8 @@ def gang_hold(
         return Waiting(blocker.reason, blocker.message)
     retry = gang.record.retry
     if retry and not is_ahead(retry.at, plan.now) and not plan.reached(seconds(retry.not_before)):
-        return Waiting("HeldBack", f"it timed out, and tries again at {retry.not_before}")
+        why = "backs off" if gang.record.run else "timed out"
+        return Waiting("HeldBack", f"it {why}, and tries again at {retry.not_before}")
     if hold := workload.hold(gang):
         return hold
     if orders.deferred_whole:
@@ -92,8 +93,8 @@ def open_places(
     for role, vacant in vacancies.items():
         refused = (kinds.CLIQUE.kind, role.name) in observed.refusals
         recorded = refused or is_recorded(workload.template(role).hash, role.status.templates)
-        if role.name in orders.rerun or not recorded:
-            held_back[role.name] = HeldBack(len(vacant), PLANNED)
+        if role.name in orders.rerun or role.name in orders.withheld or not recorded:
+            held_back[role.name] = HeldBack(len(vacant), orders.withheld.get(role.name, PLANNED))
             continue
         homes = open_cohorts(role, cohorts[role.name])
         places, reason = list(_places(role, homes, len(vacant), takes_spares, exact)), _SPARE

@@ -14,12 +14,15 @@ from grove_backends.objects.diff import object_patch
 from grove_backends.objects.writes import Plan, Witness
 from grove_backends.plan.gang import creation
 from grove_backends.plan.gang.admission import NewPods
+from grove_backends.plan.gang.attendance import only_grows, take_attendance
 from grove_backends.plan.gang.cohorts import is_terminating, settle_cohorts
+from grove_backends.plan.gang.copies import awaits_copy
 from grove_backends.plan.gang.dry_run import DryRuns
 from grove_backends.plan.gang.model import Gang, State
 from grove_backends.plan.gang.observed import Objects, Observed, Waiting
 from grove_backends.plan.gang.podgang import Draft, podgang_of
 from grove_backends.plan.gang.pods import renumber, repair_labels, reveal_hidden
+from grove_backends.plan.gang.records import read_record
 from grove_backends.plan.gang.rendering import render
 from grove_backends.plan.gang.scheduler_objects import SchedulerObjects
 from grove_backends.plan.gang.witnesses import Witnesses, departed_pods
@@ -27,7 +30,7 @@ from grove_backends.plan.gang.workload import Orders, Workload
 from grove_backends.plan.world import World
 
 # The fields of a PodGang's spec that pods follow.
-_DECISIONS = frozenset(("podgroups", "epoch", "restarts", "retry"))
+_DECISIONS = frozenset(("podgroups", "epoch", "restarts", "retry", "suspended", "run"))
 
 
 class Outcome(NamedTuple):
@@ -53,11 +56,20 @@ def plan_gang(
     """`gang` is seen under the record of `orders`. `newest` is its backend's review of it."""
     exact = newest.spares == "own_group"
     witnesses = Witnesses(gang, workload, observed)
-    settled = settle_cohorts(gang, draft.renderer, objects, exact=exact)
+    settled = gang
+    if not gang.halted:
+        settled = settle_cohorts(gang, draft.renderer, objects, exact=exact)
+        settled = take_attendance(settled, {deletion.pod.uid for deletion in orders.delete})
     _rerun_finished(plan, gang, orders, witnesses)
     _wake_when_stuck(plan, gang, world)
     desired = podgang_of(settled, draft.manifest, world.registry)
     podgang = _store(plan, gang, desired, orders, witnesses, workload, observed)
+    if podgang and awaits_copy(gang, observed):
+        podgang = None
+    if gang.halted:
+        if podgang:
+            _halt(plan, gang, podgang, objects, witnesses, workload, observed, world)
+        return Outcome({}, podgang is not None, {})
     if podgang is None:
         hold = creation.gang_hold(plan, settled, orders, newest, {}, workload)
         reason = hold or observed.refusals.get((kinds.GANG.kind, gang.name)) or creation.PLANNED
@@ -71,10 +83,9 @@ def plan_gang(
     tags = workload.object_labels()
     theirs = SchedulerObjects(plan, world.registry, podgang, objects, tags, observed.refusals)
     in_place = {id_ for id_, found in wanted.items() if theirs.ensure(gang.epoch, id_, found)}
-    unknown = any(None in place for place in gang.in_use)
     # That it may not start is read from pods, so a stale cache must not cost it its objects.
     grounds = witnesses.objects_and_pods if idle and objects else ()
-    theirs.prune(lambda epoch, cohort: unknown or (epoch, cohort) in gang.in_use, grounds)
+    theirs.prune(gang.uses, grounds)
 
     may_delete = all(id_ in in_place or is_terminating(objects, t) for id_, t in wanted.items())
     if may_delete:
@@ -97,6 +108,26 @@ def plan_gang(
         new.create(places)
         _look_for_hidden_pods(plan, gang, held_back, witnesses, observed)
     return Outcome(translations, may_delete, held_back)
+
+
+def _halt(
+    plan: Plan,
+    gang: Gang,
+    podgang: Obj,
+    objects: Objects,
+    witnesses: Witnesses,
+    workload: Workload,
+    observed: Observed,
+    world: World,
+) -> None:
+    """Live pods go, and the scheduler's objects after them. Ended pods stay for their logs."""
+    for role in gang.roles:
+        for found in role.pods():
+            if found.pod.live:
+                plan.delete_pod(found.pod, witnesses.objects, if_unchanged=True)
+    tags = workload.object_labels()
+    theirs = SchedulerObjects(plan, world.registry, podgang, objects, tags, observed.refusals)
+    theirs.prune(gang.uses)
 
 
 def _look_for_hidden_pods(
@@ -132,7 +163,7 @@ def _store(
     if orders.restarts or gang.shrinks:
         if reveal_hidden(plan, gang, observed):
             return None
-        seen = witnesses.objects_and_pods
+        seen = (*witnesses.objects_and_pods, *orders.grounds)
     elif _gives_up_cohorts(stored, desired):
         seen = witnesses.missing_pods
     # A successor's cohort looks empty while the cache still holds its predecessor.
@@ -140,9 +171,19 @@ def _store(
         seen += witnesses.predecessors(roles)
     seen += departed_pods(gang, observed)
     plan.patch(kinds.GANG, stored, patch, seen, [*gang.events, *orders.events])
+    if _only_notes_attendance(patch, stored, desired):
+        return stored
     # A label or a policy field that the cluster will not keep is reported, and stops nothing.
     given_up = (kinds.GANG.kind, gang.name) in observed.refusals
     return stored if given_up and _DECISIONS.isdisjoint(patch.get("spec", ())) else None
+
+
+def _only_notes_attendance(patch: Obj, stored: Obj, desired: Obj) -> bool:
+    """While pods are being bound that changes in every plan, and would hold up the rest."""
+    spec = patch.get("spec", {})
+    if "metadata" in patch or [*spec] != ["epoch"] or [*spec["epoch"]] != ["attendance"]:
+        return False
+    return only_grows(read_record(stored["spec"]).epoch, read_record(desired["spec"]).epoch)
 
 
 def _gives_up_cohorts(stored: Obj, desired: Obj) -> bool:

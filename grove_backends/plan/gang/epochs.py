@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from grove_backends.api import labels
 from grove_backends.api.podgang import Cohort, Epoch
 from grove_backends.objects.meta import labels_of, number, status_of
+from grove_backends.plan.gang.copies import find_copy
 from grove_backends.plan.gang.model import GangRequest, RoleStatus, incarnation
 from grove_backends.plan.gang.observed import Objects
 from grove_backends.plan.gang.pod import Pod, PodLabels
@@ -50,13 +51,15 @@ def read_or_recover(
     request: GangRequest, votes: Sequence[Votes], pods: Iterable[Pod], objects: Objects
 ) -> Record:
     """`pods` are all that the gang has had. `objects` are its scheduler's."""
-    spec = request.stored["spec"] if request.stored else {}
-    record = read_record(spec)
+    spec = request.stored["spec"] if request.stored else None
+    spec = spec or find_copy(role.owner for role in request.roles) or {}
+    record = read_record(spec)._replace(run=request.run)
     believed = record.epoch.backend and not _names_other_backend(request, record.epoch, votes)
     if believed and not _is_behind(request, record.epoch, votes, objects):
         return record
-    restarts = record.restarts if "epoch" in spec else request.restarts
-    return Record(_recover(request, votes, list(pods)), {}, restarts, record.retry)
+    if "epoch" not in spec:
+        record = record._replace(restarts=request.restarts, suspended=request.suspended)
+    return record._replace(epoch=_recover(request, votes, list(pods)), first_cohorts={})
 
 
 def _names_other_backend(request: GangRequest, epoch: Epoch, votes: Sequence[Votes]) -> bool:

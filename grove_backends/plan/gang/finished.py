@@ -1,7 +1,7 @@
 """Finished work stays finished, even once its pod has gone, unless a user deleted that pod.
 
 Kubernetes also deletes finished pods, when their node is drained, unreachable or removed.
-So a deletion counts as a user's only if the node is still in service.
+So a deletion counts as a user's only if the node is still in service, and never in a job.
 """
 
 from collections.abc import Container, Mapping
@@ -29,11 +29,18 @@ def read_finished(status: Obj) -> dict[int, Finished]:
     }
 
 
-def write_finished(finished: Mapping[int, Finished]) -> Obj:
+def read_finished_in(status: Obj) -> str | None:
+    return next((entry.get("incarnation") for entry in status.get("finished", ())), None)
+
+
+def write_finished(finished: Mapping[int, Finished], incarnation: str | None = None) -> Obj:
     by_template: dict[str, dict[str, str]] = {}
     for index, (template_hash, node) in finished.items():
         by_template.setdefault(template_hash, {})[str(index)] = node
-    entries = [FinishedPods(pod_template_hash=h, nodes=n) for h, n in sorted(by_template.items())]
+    entries = [
+        FinishedPods(pod_template_hash=h, nodes=n, incarnation=incarnation)
+        for h, n in sorted(by_template.items())
+    ]
     return {"finished": [dump(entry) for entry in entries]} if entries else {}
 
 
@@ -41,6 +48,8 @@ def still_finished(
     plan: Plan, role: Role, rerun: Container[int], observed: Observed
 ) -> dict[int, Finished]:
     """What to record. An index runs again only after it has left the stored record."""
+    if role.request.in_job:
+        return dict(role.finished)
     kept = {}
     for index, finished in role.finished.items():
         node = (kinds.NODE, finished.node)

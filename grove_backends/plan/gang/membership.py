@@ -12,7 +12,7 @@ from grove_backends.objects.meta import status_of
 from grove_backends.objects.writes import Event
 from grove_backends.plan.gang import epochs
 from grove_backends.plan.gang.classification import Classifier
-from grove_backends.plan.gang.finished import read_finished
+from grove_backends.plan.gang.finished import read_finished, read_finished_in
 from grove_backends.plan.gang.hashes import read_templates
 from grove_backends.plan.gang.model import Gang, GangRequest, Role, RoleRequest, RoleStatus
 from grove_backends.plan.gang.observed import Objects
@@ -95,7 +95,7 @@ def _observe(
     references = {group["name"]: group.get("podReferences", ()) for group in groups}
     roles, events, shrinks = [], [], False
     for role, classifier, pods in zip(request.roles, classifiers, own, strict=True):
-        listed, finished = references.get(role.name, ()), classifier.status.finished
+        listed, finished = references.get(role.name, ()), classifier.finished
         marked = stored_extras(role.name, listed)
         if any("index" in r for r in listed) or any(
             pod.adopted_index is not None for pod in pods.values()
@@ -125,7 +125,7 @@ def _observe(
 def _read_status(role: RoleRequest) -> RoleStatus:
     status = status_of(role.owner)
     once = load(ScheduledOnce, status.get("scheduledOnce"))
-    return RoleStatus(once, read_templates(status), read_finished(status))
+    return RoleStatus(once, read_templates(status), read_finished(status), read_finished_in(status))
 
 
 def _classifiers(
@@ -162,7 +162,12 @@ def _gang(
     in_use: set[tuple[int | None, int | None]] = {
         (epoch.number, cohort) for cohort in {member.cohort for member in members}
     }
+    halted = request.halted or record.halts
+    frees_quota = halted or any(role.in_job for role in request.roles[:1])
     for pod in others:
+        # Some schedulers count a group against its queue for as long as it exists.
+        if (frees_quota and pod.ended) or (halted and pod.is_stuck(stuck_before)):
+            continue
         place = (pod.labels.epoch, pod.labels.cohort)
         # A finished pod stays for good, and must not keep every old object with it.
         if pod.phase != "Succeeded" or None not in place:

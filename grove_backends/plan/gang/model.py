@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
+from grove_backends.api.jobs import Run
 from grove_backends.api.podclique import TemplateInUse
 from grove_backends.api.podgang import Epoch
 from grove_backends.api.status import ScheduledOnce
@@ -38,6 +39,13 @@ class RoleRequest(NamedTuple):
     misshapen: bool = False
     # It gets no new pod, as it is about to be laid out anew.
     draining: bool = False
+    # Roles with the same restart together when one loses a pod. In a job, this names the stage.
+    peers: str | None = None
+    # They also do when one of its containers restarts.
+    counts_restarts: bool = False
+    # A restart runs its finished pods again, unless it is `done`: it has succeeded for good.
+    in_job: bool = False
+    done: bool = False
 
 
 class GangRequest(NamedTuple):
@@ -48,6 +56,12 @@ class GangRequest(NamedTuple):
     roles: Sequence[RoleRequest]
     # Where `spec.restarts` starts if the PodGang is new.
     restarts: int = 0
+    # The same for `spec.suspended`.
+    suspended: bool = False
+    # Of a job's base gang: what its record is to hold.
+    run: Run | None = None
+    # Of a scaled gang: its base gang's record says that the replica is suspended or has ended.
+    halted: bool = False
 
 
 class State(Enum):
@@ -93,6 +107,8 @@ class RoleStatus(NamedTuple):
     # None if it does not tell which templates they have.
     templates: Sequence[TemplateInUse] | None
     finished: Mapping[int, Finished]
+    # In a job: the incarnation that they finished in.
+    finished_in: str | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -226,6 +242,11 @@ class Gang:
     events: Sequence[Event]
 
     @property
+    def halted(self) -> bool:
+        """It is to have no live pod, and no object in its scheduler."""
+        return self.request.halted or self.record.halts
+
+    @property
     def started(self) -> bool:
         return self.was_scheduled or any(role.filled for role in self.roles)
 
@@ -233,6 +254,10 @@ class Gang:
     def serving(self) -> bool:
         """Available by its running pods alone, as far as it has unfinished ones."""
         return all(r.ready - len(r.finished) >= min(r.minimum, r.unfinished) for r in self.roles)
+
+    def uses(self, epoch: int | None, cohort: int | None) -> bool:
+        """Whether a pod may be in that cohort."""
+        return (epoch, cohort) in self.in_use or any(None in place for place in self.in_use)
 
     def members(self) -> Iterator[Classified]:
         for role in self.roles:

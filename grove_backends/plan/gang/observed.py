@@ -40,6 +40,8 @@ class Observed:
     reserved: Mapping[str, Reservation] = field(default_factory=dict)
     # What the set's scaling groups ask for, by template name and summed over all its replicas.
     group_replicas: Mapping[str, int] = field(default_factory=dict)
+    # Disrupted pods that have just gone, as they were last seen.
+    departed: Mapping[str, Pod] = field(default_factory=dict)
 
     def of(self, kind: Kind) -> Mapping[str, Obj]:
         return self.objects.get(kind) or {}

@@ -10,6 +10,7 @@ from grove_backends.api.types import Obj
 from grove_backends.objects import kinds
 from grove_backends.objects.clock import seconds
 from grove_backends.objects.meta import annotations_of, labels_of, number
+from grove_backends.plan.gang.endings import Crashes, Ending, crashes_of, ending_of
 
 _IMAGE_FAULTS = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
 _START_FAULTS = {"CreateContainerConfigError", "CreateContainerError", "RunContainerError"}
@@ -80,6 +81,15 @@ class Pod(NamedTuple):
     # While it is ready: no earlier than it became so.
     ready_at: float = 0.0
     deletion_cost: int = 0
+    ending: Ending | None = None
+    crashes: Crashes | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.phase in ("Failed", "Succeeded")
+
+    def is_stuck(self, stuck_before: float) -> bool:
+        return self.deleted_at is not None and self.deleted_at <= stuck_before
 
     @property
     def given_up(self) -> bool:
@@ -154,7 +164,15 @@ def parse_pod(obj: Obj) -> Pod:
         avoids_domains=labels.AVOIDS in notes,
         ready_at=_reported_at(meta, created_at) if ready else 0.0,
         deletion_cost=_deletion_cost(notes.get(labels.DELETION_COST, "")),
+        ending=ending_of(spec, status, conditions, deleted=bool(deleted))
+        if deleted or phase == "Failed"
+        else None,
+        crashes=crashes_of(spec, status) if _may_have_crashed(ready, containers) else None,
     )
+
+
+def _may_have_crashed(ready: bool, containers: list[Obj]) -> bool:
+    return any(not ready or c.get("restartCount") for c in containers)
 
 
 def _deletion_cost(text: str) -> int:

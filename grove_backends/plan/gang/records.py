@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from grove_backends.api.base import dump_changed, load
+from grove_backends.api.jobs import Run
 from grove_backends.api.podgang import Cohort, Epoch, Retry
 from grove_backends.api.types import Obj
 
@@ -16,6 +17,13 @@ class Record(NamedTuple):
     first_cohorts: Mapping[str, int] = {}
     restarts: int = 0
     retry: Retry | None = None
+    # Only a base gang has these, for its whole replica.
+    suspended: bool = False
+    run: Run | None = None
+
+    @property
+    def halts(self) -> bool:
+        return self.suspended or bool(self.run and self.run.outcome)
 
     def with_epoch(self, **changes: object) -> "Record":
         return self._replace(epoch=self.epoch.model_copy(update=changes))
@@ -28,7 +36,9 @@ class Record(NamedTuple):
     def retiring(self, roles: Collection[str]) -> "Record":
         """Retires these roles' pods. Their successors start together, in a new cohort."""
         first = dict.fromkeys(roles, self.epoch.next_cohort)
-        return self._replace(first_cohorts={**self.first_cohorts, **first})
+        present = {role: a for role, a in self.epoch.attendance.items() if role not in first}
+        record = self.with_epoch(attendance=present)
+        return record._replace(first_cohorts={**self.first_cohorts, **first})
 
     def with_step(self, minimums: dict[str, int], pods: Iterable[str]) -> "Record":
         """Retires the pods with these UIDs, and opens a cohort for their successors."""
@@ -48,7 +58,9 @@ def read_record(spec: Obj) -> Record:
         epoch = Epoch()  # Not of our making, so it is recovered as a lost one is.
     firsts = ((group["name"], group.get("firstCohort", 0)) for group in spec.get("podgroups", ()))
     first_cohorts = {role: first for role, first in firsts if 0 < first <= epoch.next_cohort}
-    return Record(epoch, first_cohorts, spec.get("restarts", 0), load(Retry, spec.get("retry")))
+    restarts, retry = spec.get("restarts", 0), load(Retry, spec.get("retry"))
+    suspended, run = bool(spec.get("suspended")), load(Run, spec.get("run"))
+    return Record(epoch, first_cohorts, restarts, retry, suspended, run)
 
 
 def write_record(record: Record) -> Obj:
@@ -63,10 +75,12 @@ def write_record(record: Record) -> Obj:
             cohorts=[_write_cohort(cohort) for cohort in epoch.cohorts],
             nextCohort=epoch.next_cohort,
             retiredPods=epoch.retired_pods,
+            attendance={role: dump_changed(entry) for role, entry in epoch.attendance.items()},
         ),
     }
-    retry = record.retry and dump_changed(record.retry)
-    return {"epoch": stored, **_present(restarts=record.restarts, retry=retry)}
+    retry, run = (found and dump_changed(found) for found in (record.retry, record.run))
+    rest = _present(restarts=record.restarts, retry=retry, suspended=record.suspended, run=run)
+    return {"epoch": stored, **rest}
 
 
 def _write_cohort(cohort: Cohort) -> Obj:

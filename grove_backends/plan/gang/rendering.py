@@ -20,7 +20,7 @@ from grove_backends.plan.gang.records import read_record
 from grove_backends.plan.world import World
 
 # What a backend is not shown: the record, of which it sees one cohort at a time.
-_RECORD_FIELDS = ("epoch", "restarts", "retry")
+_RECORD_FIELDS = ("epoch", "restarts", "retry", "suspended", "run")
 
 
 def is_handwritten(podgang: Obj) -> bool:

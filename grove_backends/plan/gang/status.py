@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from grove_backends.api.jobs import Outcome
 from grove_backends.api.types import Obj
 from grove_backends.backends.core.translation import Translation
 from grove_backends.objects import kinds
@@ -55,7 +56,10 @@ def object_references(objects: Sequence[Obj]) -> Obj:
     return {"schedulerObjects": listed[:1000]} if listed else {}
 
 
-def phase(gang: Gang) -> str:
+def phase(gang: Gang, outcome: Outcome | None = None) -> str:
+    """`outcome` is that of a job's replica."""
+    if outcome:
+        return "Succeeded" if outcome.succeeded else "Failed"
     # Finished pods count as ready, but do not make a gang run whose other pods all fail.
     serves = any(role.ready > len(role.finished) for role in gang.roles)
     idle = not any(role.unfinished for role in gang.roles)
@@ -72,6 +76,7 @@ def plan_gang_status(
     is_enforced: Verdict,
     waiting: Waiting | None,
     objects: Sequence[Obj],
+    outcome: Outcome | None,
 ) -> None:
     if (stored := gang.stored) is None:
         return
@@ -80,7 +85,11 @@ def plan_gang_status(
         role.filled == role.size for role in gang.roles
     )
     initialized = "PodGangPodsCreated" if created else "PodGangPodsCreationPending"
-    why = (waiting.reason, waiting.message) if waiting else ("Pending", "")
+    why = (
+        (waiting.reason, waiting.message)
+        if waiting
+        else (phase(gang, outcome) if outcome else "Pending", "")
+    )
     conditions = [
         condition(stored, now, "Initialized", created, initialized),
         condition(stored, now, "Translated", *is_translated),
@@ -99,7 +108,7 @@ def plan_gang_status(
         conditions.append(condition(stored, now, "PodsStuck", True, "StuckTerminating", message))
     status = {
         "observedGeneration": stored["metadata"]["generation"],
-        "phase": phase(gang),
+        "phase": phase(gang, outcome),
         "backend": epoch.backend,
         "conditions": with_foreign(stored, conditions, ["PodsStuck"]),
         **object_references(objects),

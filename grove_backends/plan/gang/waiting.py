@@ -30,6 +30,8 @@ OUTDATED = Waiting(
     "change an annotation of a clique to start one, or delete those pods",
 )
 
+SUSPENDED = Waiting("Suspended", "spec.suspend is set")
+
 # Causes before their effects. Reasons not listed, such as a backend's refusal, come first.
 _ORDER = (
     *("NameConflict", "PodRefused", "WriteRefused", WRITE_UNDONE),
@@ -42,7 +44,7 @@ _RANK = {reason: rank for rank, reason in enumerate(_ORDER)}
 _ERRORS_LISTED = 5
 
 # Reasons that pass by themselves.
-_PASSING = {"Terminating", "Unscheduled", "Starting", "StartupOrder", "HeldBack"}
+_PASSING = {"Terminating", "Unscheduled", "Starting", "StartupOrder", "HeldBack", SUSPENDED.reason}
 
 
 def needs_attention(reason: str | None) -> bool:
@@ -101,7 +103,7 @@ class Reasons:
         self._diagnoses: dict[tuple[str, ...], Diagnosis | None] = {}
 
     def of(self, role: Role, hold: Waiting | None) -> Waiting | None:
-        if role.ready == role.size:
+        if role.ready == role.size or self._gang.halted:
             return None
         refusals, pods = self._observed.refusals, self._observed.pods
         vacant = [role.pod_names[index] for index in role.vacant()]
@@ -180,4 +182,5 @@ def _occupied(role: Role, pod: Pod) -> Waiting:
     if not ours:
         return name_conflict(role, pod)
     detail = pod.trouble[1] if pod.trouble else ""
-    return Waiting("PodFailing", f"pod {pod.name} failed and will be replaced", detail)
+    then = "" if role.request.in_job else " and will be replaced"
+    return Waiting("PodFailing", f"pod {pod.name} failed{then}", detail)

@@ -71,7 +71,7 @@ class Orders(NamedTuple):
     """What the arbiter has granted for one gang."""
 
     record: Record | None = None
-    # The new record retires pods.
+    # The new record retires pods, or settles what they have come to.
     restarts: bool = False
     events: Sequence[Event] = ()
     delete: Sequence[Deletion] = ()
@@ -82,3 +82,7 @@ class Orders(NamedTuple):
     # Roles that get no spare pod for now, and whether the whole gang waits so.
     deferred: Collection[str] = ()
     deferred_whole: bool = False
+    # Why these roles get no pod at all for now.
+    withheld: Mapping[str, Waiting] = {}
+    # What the new record rests on, beyond the gang's own objects.
+    grounds: Sequence[Witness] = ()

@@ -19,11 +19,13 @@ from grove_backends.plan.policy.intents import (
     Restart,
     Selection,
     Start,
+    Store,
     Together,
     WakeAt,
+    Withhold,
 )
 
-Granted = Restart | Move | Replace | EndMove | Start | Defer
+Granted = Restart | Move | Replace | EndMove | Start | Store | Defer | Withhold
 
 
 @dataclass
@@ -89,6 +91,8 @@ class _Arbiter:
             self._disrupt([intent])
         elif intent.gang not in self.restarted:
             self._grant(intent)
+            if isinstance(intent, Store):
+                self.restarted.add(intent.gang)
 
     def _disrupt(self, parts: Sequence[Restart | Move | Replace]) -> None:
         if any(part.gang in self.restarted for part in parts):
@@ -104,6 +108,8 @@ class _Arbiter:
         elif self.admitted(parts):
             for part in parts:
                 self.restarted.update(() if isinstance(part, Replace) else _scope(part))
+                if isinstance(part, Restart) and part.run:
+                    self.restarted.add(part.gang)  # A second change would overwrite its run.
                 self._grant(part)
 
     def _is_affordable(self, intent: Disruption) -> bool:

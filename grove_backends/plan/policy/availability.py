@@ -14,12 +14,15 @@ from grove_backends.plan.policy.replica import Breach
 
 BREACHED = "MinAvailableBreached"
 _UPDATING: Verdict = (None, "UpdateInProgress", "its pods are being updated")
+_HALTED: Verdict = (False, "NotRunning", "the set is suspended, or the job has ended")
 
 
 def clique_breach(role: Role, gang: Gang, now: float, *, excused: bool) -> Breach:
     """It is `excused` while its own update may take its pods."""
     verdict: Verdict
-    if excused:
+    if gang.halted:
+        verdict = _HALTED
+    elif excused:
         verdict = _UPDATING
     elif not _is_breached(role):
         verdict = (False, "SufficientReadyPods", "")
@@ -46,7 +49,9 @@ def group_breach(
     excused: bool,
 ) -> Breach:
     verdict: Verdict
-    if excused:
+    if base.halted:
+        verdict = _HALTED
+    elif excused:
         verdict = _UPDATING
     elif sum(not any(map(_is_breached, unit)) for unit in units) < minimum:
         message = f"fewer than {minimum} replicas are ready or starting"

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from grove_backends.api.jobs import Run
 from grove_backends.api.podclique import Failures, SelectedPods
 from grove_backends.api.podgang import Retry
 from grove_backends.api.scalinggroup import SelectedReplicas
-from grove_backends.objects.writes import Event
+from grove_backends.objects.writes import Event, Witness
 from grove_backends.plan.gang.model import Gang, Role
+from grove_backends.plan.gang.observed import Waiting
 from grove_backends.plan.gang.pod import Pod
 
 
@@ -57,6 +59,20 @@ class Restart(Disruption):
     # New values for the gang's record.
     retry: Retry | None = None
     restarts: int | None = None
+    run: Run | None = None
+    resumes: bool = False
+    # What it was decided from, where that is more than a sample of the gang's pods.
+    grounds: Sequence[Witness] = ()
+
+
+class Store(NamedTuple):
+    """Changes the base gang's record with no restart. Nothing else is granted in that gang."""
+
+    gang: Gang
+    run: Run | None = None
+    suspends: bool = False
+    event: Event | None = None
+    grounds: Sequence[Witness] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,6 +137,14 @@ class Defer(NamedTuple):
     whole: bool = False
 
 
+class Withhold(NamedTuple):
+    """Holds back every pod of these roles."""
+
+    gang: Gang
+    roles: Sequence[Role]
+    why: Waiting
+
+
 class Hold(NamedTuple):
     """Something is under way in this gang, so no later intent may take a step in it."""
 
@@ -145,7 +169,9 @@ Intent = (
     | Remove
     | EndMove
     | Start
+    | Store
     | Defer
+    | Withhold
     | Hold
     | WakeAt
 )

@@ -2,12 +2,23 @@
 
 from collections.abc import Collection, Sequence
 
+from grove_backends.objects.writes import Witness
 from grove_backends.plan.gang.model import Gang
 from grove_backends.plan.gang.pod import Pod
 from grove_backends.plan.gang.records import Record
 from grove_backends.plan.gang.workload import Deletion, Orders
 from grove_backends.plan.policy.arbiter import Granted
-from grove_backends.plan.policy.intents import Cost, Defer, EndMove, Move, Replace, Restart, Start
+from grove_backends.plan.policy.intents import (
+    Cost,
+    Defer,
+    EndMove,
+    Move,
+    Replace,
+    Restart,
+    Start,
+    Store,
+    Withhold,
+)
 
 
 def orders_for(gang: Gang, granted: Sequence[Granted]) -> Orders:
@@ -18,11 +29,16 @@ def orders_for(gang: Gang, granted: Sequence[Granted]) -> Orders:
     start: list[Pod] = []
     stepping: list[Replace] = []
     deferrals = [intent for intent in granted if isinstance(intent, Defer)]
+    withheld = {r.name: i.why for i in granted if isinstance(i, Withhold) for r in i.roles}
+    grounds: list[Witness] = []
+    stores = False
     for intent in granted:
         if isinstance(intent, Start):
             start += intent.pods
-        if isinstance(intent, Start | Defer):
+        if isinstance(intent, Start | Defer | Withhold):
             continue
+        if isinstance(intent, Restart | Store):
+            grounds += intent.grounds
         if isinstance(intent, Replace) and intent.new_cohort:
             stepping.append(intent)
             events += [intent.event] if intent.event else []
@@ -47,6 +63,9 @@ def orders_for(gang: Gang, granted: Sequence[Granted]) -> Orders:
             record = record.with_epoch(moved_from=None)
         elif isinstance(intent, Move):
             moves = True
+        elif isinstance(intent, Store):
+            suspended, stores = record.suspended or intent.suspends, True
+            record = record._replace(run=intent.run or record.run, suspended=suspended)
         else:
             record = _counted(record, intent)
             retiring.update(role.name for role in intent.roles or gang.roles)
@@ -57,13 +76,20 @@ def orders_for(gang: Gang, granted: Sequence[Granted]) -> Orders:
     changed = None if record is gang.record else record
     deferred = {role.name for deferral in deferrals for role in deferral.roles}
     whole = any(deferral.whole for deferral in deferrals)
-    restarts = moves or bool(retiring or stepping)
-    return Orders(changed, restarts, events, delete, rerun, start, deferred, whole)
+    restarts = moves or stores or bool(retiring or stepping)
+    return Orders(
+        changed, restarts, events, delete, rerun, start, deferred, whole, withheld, grounds
+    )
 
 
 def _counted(record: Record, restart: Restart) -> Record:
     restarts = record.restarts if restart.restarts is None else restart.restarts
-    return record._replace(restarts=restarts, retry=restart.retry or record.retry)
+    return record._replace(
+        restarts=restarts,
+        retry=restart.retry or record.retry,
+        run=restart.run or record.run,
+        suspended=record.suspended and not restart.resumes,
+    )
 
 
 def _restarted(gang: Gang, record: Record, roles: Collection[str]) -> Record:

@@ -3,8 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from grove_backends.plan.policy import (
+    amendment,
+    attempts,
     coherent,
+    completion,
     covered,
+    following,
     precedence,
     regroup,
     replacement,
@@ -12,9 +16,12 @@ from grove_backends.plan.policy import (
     rollout,
     startup,
     surge,
+    suspension,
     switch,
     termination,
     timeout,
+    together,
+    withholding,
 )
 from grove_backends.plan.policy.intents import Intent
 from grove_backends.plan.policy.replica import Replica
@@ -22,7 +29,10 @@ from grove_backends.plan.policy.replica import Replica
 Policy = Callable[[Replica], Iterable[Intent]]
 
 POLICIES: tuple[Policy, ...] = (
+    following.intents,
+    suspension.intents,
     termination.intents,
+    together.intents,
     timeout.intents,
     regroup.intents,
     covered.intents,
@@ -33,10 +43,25 @@ POLICIES: tuple[Policy, ...] = (
     surge.intents,
     precedence.intents,
     replacement.intents,
+    withholding.intents,
     startup.intents,
 )
+JOB_POLICIES: tuple[Policy, ...] = (
+    following.intents,
+    completion.intents,
+    attempts.intents,
+    suspension.intents,
+    amendment.intents,
+    timeout.intents,
+    replacement.intents,
+    withholding.intents,
+    startup.intents,
+)
+# While a replica is suspended, and once it has ended.
+_HALTED_POLICIES: tuple[Policy, ...] = (following.intents, suspension.intents)
 
 
 def all_intents(replica: Replica) -> Iterator[Intent]:
-    for policy in POLICIES:
+    running = JOB_POLICIES if replica.job else POLICIES
+    for policy in _HALTED_POLICIES if replica.base.halted else running:
         yield from policy(replica)

@@ -85,11 +85,16 @@ def moving_event(gang: Gang) -> Event:
 
 def has_pods_to_replace(replica: Replica) -> bool:
     """Whether an update or a switch is unfinished, even if it can take no step now."""
-    if replica.rules.frozen:
+    if replica.rules.frozen or replica.job or replica.base.halted:
         return False
     leaving = any(part.presence is Presence.LEAVING for part in replica.parts())
     if not replica.rules.on_delete and (leaving or any(map(replica.wants_move, replica.gangs))):
         return True
+    return has_outdated_pods(replica)
+
+
+def has_outdated_pods(replica: Replica) -> bool:
+    """Of those that an update is to replace."""
     units = (unit for group in replica.groups if group.updating for unit in group.units)
     return any(
         clique.updating and clique.role.is_outdated and replica.may_restart(clique.gang)

@@ -16,7 +16,7 @@ _AVOIDANCE_SECONDS = 60.0
 def intents(replica: Replica) -> Iterator[Intent]:
     for clique in replica.cliques():
         role = clique.role
-        if role.others:
+        if role.others and not replica.job:
             yield from _failed(replica, clique)
         if role.bound < role.filled:
             yield from _stranded(replica, clique)

@@ -5,16 +5,20 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from grove_backends.api.jobs import Outcome, RunPolicy
 from grove_backends.api.podclique import Failures, SelectedPods
 from grove_backends.api.scalinggroup import SelectedReplicas
 from grove_backends.api.status import ScheduledOnce
 from grove_backends.api.types import Obj
 from grove_backends.objects.clock import is_ahead, seconds
+from grove_backends.plan.gang.attendance import Loss
 from grove_backends.plan.gang.model import Gang, Role
 from grove_backends.plan.gang.podgang import Review
 
 # Long enough for a node autoscaler to add what the freed room lacks.
 ROOM_KEPT_SECONDS = 300.0
+# In `Run.restarted`. No clique or group can have this name.
+ALL_STAGES = "*"
 
 
 class Rules(NamedTuple):
@@ -31,6 +35,27 @@ class Rules(NamedTuple):
     frozen: bool = False
     # Nothing of it may go until an extra replica of the set serves.
     extra_first: bool = False
+    suspend: bool = False
+    # All pods of the replica restart when one is lost.
+    together: bool = False
+
+
+class JobClique(NamedTuple):
+    """What a job's template says of a clique."""
+
+    # Empty for those that start first. A later one is its own stage, or in its group's.
+    stage: str
+    parents: Sequence[str]
+    # In one replica of the set.
+    pods: int
+
+
+class Job(NamedTuple):
+    policy: RunPolicy
+    # By name in the template that this attempt runs, whether they exist yet or not.
+    cliques: Mapping[str, JobClique]
+    # The digest of the newest template.
+    newest: str
 
 
 class Cover(Enum):
@@ -113,6 +138,10 @@ class Clique:
     scattered: bool = False
     # Its own required domain must move, so its pods cannot go one at a time.
     moves_whole: bool = False
+    # Its name in the set's template.
+    template: str = ""
+    # If it restarts together with others: its pods that have failed or gone.
+    losses: Sequence[Loss] = ()
 
     @property
     def steady(self) -> bool:
@@ -168,10 +197,16 @@ class Replica:
     # Another replica's step needs the room that its spares wait for.
     gives_way: bool = False
     cover: Cover = Cover.NONE
+    job: Job | None = None
 
     @property
     def base(self) -> Gang:
         return self.gangs[0]
+
+    @property
+    def outcome(self) -> Outcome | None:
+        run = self.base.record.run
+        return run.outcome if run else None
 
     @property
     def available(self) -> bool:
@@ -197,6 +232,17 @@ class Replica:
         """Nothing is taken down that could not start again, nor before it can be recorded."""
         return gang.stored is not None and not self.edit_refused
 
+    def is_behind(self, gang: Gang) -> bool:
+        """Whether a scaled gang has yet to follow a restart that the base gang has stored."""
+        base = self.base
+        if gang is base or base.stored is None:
+            return False
+        decided = base.record.restarts
+        if run := base.record.run:
+            stages = {ALL_STAGES, *(role.request.peers for role in gang.roles)}
+            decided = max((n for stage, n in run.restarted.items() if stage in stages), default=0)
+        return gang.record.restarts < min(decided, base.record.restarts)
+
     def wants_move(self, gang: Gang) -> bool:
         requested = gang.request.backend
         possible = gang.stored is not None and requested not in self.refusing
@@ -206,7 +252,7 @@ class Replica:
     def room_kept_until(self) -> float | None:
         """Scaled gangs get no pod meanwhile, or a termination would free nodes for them alone."""
         retry = self.base.record.retry
-        if retry is None or retry.not_before or is_ahead(retry.at, self.now):
+        if retry is None or self.job or retry.not_before or is_ahead(retry.at, self.now):
             return None
         if (until := seconds(retry.at) + ROOM_KEPT_SECONDS) <= self.now:
             return None

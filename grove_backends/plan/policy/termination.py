@@ -12,16 +12,16 @@ from grove_backends.plan.policy.retries import next_retry, pause_after
 
 def intents(replica: Replica) -> Iterator[Intent]:
     base = replica.base
-    # One write to the base gang decides for all, so a crash cannot leave half a restart.
-    decided = base.record.restarts if base.stored else 0
-    for gang in replica.gangs[1:]:
-        if gang.record.restarts < decided:
-            yield Restart(gang=gang, restarts=decided)
     if len(replica.gangs) > 1 and (until := replica.room_kept_until):
         yield WakeAt(until)
     if not replica.may_restart(base):
         return
-    if expired := (yield from _expired(replica, [*replica.standalone, *replica.groups], base)):
+    together = replica.rules.together
+    parts: list[Clique | Group] = [
+        *(replica.cliques() if together else replica.standalone),
+        *replica.groups,
+    ]
+    if expired := (yield from _expired(replica, parts, base)):
         culprit, retry = expired
         yield Restart(
             gang=base,
@@ -30,7 +30,7 @@ def intents(replica: Replica) -> Iterator[Intent]:
             retry=retry,
             restarts=base.record.restarts + 1,
         )
-    else:
+    elif not together:
         for group in replica.groups:
             yield from _restart_units(replica, group)
 

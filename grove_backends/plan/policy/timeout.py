@@ -16,6 +16,8 @@ def intents(replica: Replica) -> Iterator[Intent]:
     for gang in replica.gangs:
         if gang.was_scheduled or not replica.may_restart(gang):
             continue
+        if any(r.finished and r.request.in_job and not r.request.done for r in gang.roles):
+            continue  # A restart would run them again, and spend no retry.
         if not (bound_at := [m.pod.bound_at for m in gang.members() if m.pod.node]):
             continue
         if replica.now < (due := min(bound_at) + 1 + timeout):
