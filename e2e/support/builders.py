@@ -33,13 +33,17 @@ def clique(name, pod, replicas=1, **spec):
     return {"name": name, "spec": {"roleName": name, "replicas": replicas, "podSpec": pod, **spec}}
 
 
-def clique_set(name, *cliques, backend=None, replicas=1, labels=None, **template):
+def clique_set(name, *cliques, backend=None, replicas=1, labels=None, spec=(), **template):
     labels = {**({BACKEND_LABEL: backend} if backend else {}), **(labels or {})}
     return {
         "apiVersion": "grove.io/v1alpha1",
         "kind": "PodCliqueSet",
         "metadata": {"name": name, "labels": labels},
-        "spec": {"replicas": replicas, "template": {"cliques": list(cliques), **template}},
+        "spec": {
+            "replicas": replicas,
+            **dict(spec),
+            "template": {"cliques": list(cliques), **template},
+        },
     }
 
 

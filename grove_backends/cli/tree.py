@@ -21,17 +21,17 @@ _TROUBLES = {
     "Accepted": ("False",),
     "Translated": ("False",),
     "FullyEnforced": ("False",),
+    "Failed": ("True",),
     "TopologyLevelsUnavailable": ("True", "Unknown"),
 }
 
 
 def draw(report: Obj, *, fold: bool = True) -> Group:
-    available, desired = report["availableReplicas"], report["desiredReplicas"]
     tree = Tree(
         line(
             (f"{report['namespace']}/{report['name']}", "bold"),
             f" on {report['backend']}: " if report["backend"] else ": ",
-            (f"{available} of {count(desired, 'replica')} available", _style(available >= desired)),
+            _headline(report),
         ),
         guide_style="dim",
     )
@@ -39,6 +39,7 @@ def draw(report: Obj, *, fold: bool = True) -> Group:
         others = _ranges([other["index"] for other in alike])
         note = f"  (and {len(alike)} like it: {others})" if alike else ""
         role = ", extra" * replica["extra"] + ", below the partition" * replica["belowPartition"]
+        role += f", attempt {replica['attempt']}" if replica["attempt"] else ""
         title = line(f"replica {replica['index']}", (role, "cyan"), (note, "dim"))
         _draw_replica(tree.add(title), replica, fold)
     parts: list[RenderableType] = [tree]
@@ -47,13 +48,22 @@ def draw(report: Obj, *, fold: bool = True) -> Group:
     return Group(*parts)
 
 
+def _headline(report: Obj) -> tuple[str, str]:
+    available, desired = report["availableReplicas"], report["desiredReplicas"]
+    if not (job := report["job"]) or "state" not in job:
+        return f"{available} of {count(desired, 'replica')} available", _style(available >= desired)
+    spent = f", {job['retries']} of backoffLimit spent" if job.get("retries") else ""
+    text = f"job {job['state']}, attempt {job.get('attempt', 1)}{spent}"
+    return text, _style(job["state"] in ("Running", "Complete"))
+
+
 def _draw_replica(branch: Tree, replica: Obj, fold: bool) -> None:
     for gang, alike in _folded(replica["gangs"], "gang", _gang_kind, fold, branch):
         moving = gang["requestedBackend"] != gang["backend"]
         node = branch.add(
             line(
                 f"gang {gang['name']}: ",
-                (gang["phase"], _style(gang["ready"])),
+                (gang["phase"], _style(gang["ready"] or gang["phase"] == "Succeeded")),
                 f" on {gang['backend']}",
                 (f", asked to move to {gang['requestedBackend']}" if moving else "", "cyan"),
                 *_reason(gang["waiting"]),
@@ -61,7 +71,7 @@ def _draw_replica(branch: Tree, replica: Obj, fold: bool) -> None:
             )
         )
         for clique, more in _folded(gang["cliques"], "clique", _clique_kind, fold, node):
-            node.add(line(*_clique(clique, gang["waiting"]), _and_more(more)))
+            node.add(line(*_clique(clique, gang), _and_more(more)))
         for kind, objects in groupby(gang["schedulerObjects"], _object_kind):
             names = [obj["name"] for obj in objects]
             for name in names[:1] if fold else names:
@@ -69,13 +79,17 @@ def _draw_replica(branch: Tree, replica: Obj, fold: bool) -> None:
                 node.add(line((f"{kind} {name}{note}", "dim")))
 
 
-def _clique(clique: Obj, said_above: Obj | None) -> Iterator[str | tuple[str, str]]:
-    yield f"clique {clique['name']}: {clique['ready']}/{clique['pods']} ready"
+def _clique(clique: Obj, gang: Obj) -> Iterator[str | tuple[str, str]]:
+    ended = gang["phase"] in ("Succeeded", "Failed")
+    finished, unfinished = clique["finished"], clique["pods"] - clique["finished"]
+    counts = [f"{clique['ready']}/{unfinished} ready"] if unfinished or not finished else []
+    counts += [f"{finished} succeeded"] if finished else []
+    yield f"clique {clique['name']}: {', '.join(counts)}"
     yield from ((f", {mark}", "cyan") for mark in _marks(clique))
-    if clique["ready"] < clique["pods"]:
+    if clique["ready"] < unfinished and not ended:
         held = f", {clique['heldBack']} held back" if clique["heldBack"] else ""
         yield f", {clique['placed']} placed{held}, needs {clique['minimum']}"
-    if _code(clique["waiting"]) != _code(said_above):
+    if _code(clique["waiting"]) != _code(gang["waiting"]):
         yield from _reason(clique["waiting"])
 
 
@@ -104,6 +118,7 @@ def _findings(report: Obj) -> Iterator[RenderableType]:
         elif found["type"] == "Accepted" and found["status"] == "True":
             for warning in message.splitlines():
                 yield line(("Warning", "bold yellow"), f": {_clipped(warning)}")
+    yield from _job_findings(report)
     if (switch := report["switch"]) and switch["state"] != "Done":
         progress = f": {switch['state']}, {switch['progress']} gangs moved"
         yield line((f"Switch to {switch['target']}", "bold cyan"), progress)
@@ -120,6 +135,16 @@ def _findings(report: Obj) -> Iterator[RenderableType]:
         yield line((f"Waiting ({waiting['reason']})", "bold yellow"), f": {waiting['message']}")
         if detail := waiting.get("detail"):
             yield _indented(line(_clipped(detail)))
+
+
+def _job_findings(report: Obj) -> Iterator[RenderableType]:
+    job = report["job"] or {}
+    if failure := job.get("lastFailure"):
+        yield line(("Last retried", "bold yellow"), f" because {_clipped(failure)}")
+    if change := job.get("pendingChange"):
+        yield line(("Not taken yet", "bold cyan"), f": {change}")
+    for name, parents in () if "completionTime" in job else report["laterStages"].items():
+        yield line(("Not begun", "bold cyan"), f": {name} depends on {', '.join(parents)}")
 
 
 def _events(report: Obj) -> Iterator[RenderableType]:
@@ -158,7 +183,8 @@ def _folded(
 
 
 def _replica_kind(replica: Obj) -> Hashable:
-    return replica["extra"], replica["belowPartition"], frozenset(map(_gang_kind, replica["gangs"]))
+    role = replica["extra"], replica["belowPartition"], replica["attempt"]
+    return role, frozenset(map(_gang_kind, replica["gangs"]))
 
 
 def _gang_kind(gang: Obj) -> Hashable:
@@ -168,7 +194,7 @@ def _gang_kind(gang: Obj) -> Hashable:
 
 
 def _clique_kind(clique: Obj) -> Hashable:
-    state = clique["pods"], clique["ready"], _code(clique["waiting"])
+    state = clique["pods"], clique["ready"], clique["finished"], _code(clique["waiting"])
     return clique["template"], state, *_marks(clique)
 
 

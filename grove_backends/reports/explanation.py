@@ -17,7 +17,7 @@ _EVENTS_KEPT = 5
 
 
 async def explain(client: Client, snapshot: SetSnapshot) -> Obj:
-    status = snapshot.status
+    status, runs = snapshot.status, _runs(snapshot)
     by_replica, extras = groupby(snapshot.gangs, replica_of), snapshot.extra_replicas
     report = {
         "name": snapshot.name,
@@ -29,13 +29,16 @@ async def explain(client: Client, snapshot: SetSnapshot) -> Obj:
         "conditions": status.get("conditions", []),
         "waiting": status.get("waiting"),
         "switch": status.get("switch"),
+        "job": status.get("job"),
         "updateWaitsFor": status.get("updateProgress", {}).get("waitingFor"),
         "paused": snapshot.paused,
         "partition": snapshot.partition,
+        "laterStages": _later_stages(snapshot),
         "replicas": [
             {
                 "index": index,
                 "extra": index in extras,
+                "attempt": runs[index].get("attempt", 1) if index in runs else None,
                 "belowPartition": index < min(snapshot.partition, snapshot.replicas),
                 "gangs": [_gang(snapshot, gang) for gang in gangs],
             }
@@ -48,6 +51,24 @@ async def explain(client: Client, snapshot: SetSnapshot) -> Obj:
         if error.status != 403:
             raise
         return report | {"events": [], "eventsUnavailable": error.message}
+
+
+def _runs(snapshot: SetSnapshot) -> dict[int, Obj]:
+    """What a job's base gangs store, by replica."""
+    return {replica_of(g): g["spec"]["run"] for g in snapshot.gangs if "run" in g["spec"]}
+
+
+def _later_stages(snapshot: SetSnapshot) -> dict[str, list[str]]:
+    """The cliques that some replica has yet to create, with those that they depend on."""
+    succeeded = [{*run.get("succeeded", ())} for run in _runs(snapshot).values()]
+    if not succeeded or find(snapshot.manifest, "Accepted").get("status") != "True":
+        return {}
+    return {
+        clique["name"]: parents
+        for clique in snapshot.manifest["spec"]["template"]["cliques"]
+        if (parents := clique.get("dependsOn"))
+        and not all(done >= {*parents} for done in succeeded)
+    }
 
 
 def _gang(snapshot: SetSnapshot, gang: Obj) -> Obj:
@@ -83,6 +104,7 @@ def _clique(snapshot: SetSnapshot, role: Obj) -> Obj:
         "minimum": role.get("minReplicas", 0),
         "placed": status.get("scheduledReplicas", 0),
         "ready": status.get("readyReplicas", 0),
+        "finished": sum(len(entry.get("nodes", ())) for entry in status.get("finished", ())),
         "heldBack": status.get("scheduleGatedReplicas", 0),
         "waiting": status.get("waiting"),
     }

@@ -1,5 +1,7 @@
 """Sets are created, scaled, rolled, reshaped and switched while everything that can go wrong does.
 
+Beside every third, a job fails, is suspended and ends.
+
 Seeds run side by side, each in its own namespace, and share what befalls the operator. A seed
 fixes its set and steps, and a batch the dice of the proxy; timing still differs between runs.
 """
@@ -13,6 +15,7 @@ import pytest
 from grove_backends.sandbox import BlockingSandbox
 from grove_backends.testing.cluster import Cluster
 from tests.faults import bystanders, disruptions
+from tests.faults.job_story import JobStory
 from tests.faults.story import STEPS, Story
 from tests.faults.surge_story import SurgeStory
 from tests.support.proxy import STORM, Fault, FaultProxy
@@ -103,6 +106,9 @@ def set_up(stack, seeds, start_operator):
         story = stack.enter_context(kind(seed, namespace(f"seed-{seed}"), scene.wire))
         story.surroundings.enter(stack, sandbox)
         scene.stories.append(story)
+        if seed % 3 == 1:
+            beside = JobStory(seed, namespace(f"job-{seed}"), scene.wire)
+            scene.stories.append(stack.enter_context(beside))
     finished = bystanders.FinishedWork(namespace("finished"), scene.wire)
     scene.stories.append(stack.enter_context(finished))
     if len(seeds) == SEEDS_A_BATCH:

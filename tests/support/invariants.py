@@ -251,7 +251,7 @@ class Invariants:
             return
         for pod in state[POD].values():
             names = self._groups_of(pod).get(change.kind)
-            if names and names(obj):
+            if names and names(obj) and not _needs_no_group(pod, state):
                 yield f"{change.kind}/{name_of(obj)} was pruned while pod {name_of(pod)} names it"
 
     def _groups_of(self, pod):
@@ -364,6 +364,13 @@ def _version(obj):
 
 def _is_ours(pod):
     return any(o["kind"] == "PodClique" for o in pod["metadata"].get("ownerReferences", ()))
+
+
+def _needs_no_group(pod, state):
+    """A job's ended pods, and a suspended set's, stay without holding its quota."""
+    spec = state[SET].get(label(pod, labels.PART_OF), {}).get("spec", {})
+    ended = pod.get("status", {}).get("phase") in ("Failed", "Succeeded")
+    return ended and ("runPolicy" in spec or "suspend" in spec)
 
 
 def _runs_on(pod):

@@ -68,9 +68,12 @@ class TrueStatus:
             yield f"it has {replicas} replicas, and status counts {_counts(status)}"
         if holds(owner, "Available") and available < replicas:
             yield f"it is Available with {available} of {replicas} replicas"
-        if holds(owner, "Ready") and not holds(owner, "Available"):
+        at_rest = holds(owner, "Suspended") or holds(owner, "Complete")
+        if holds(owner, "Ready") and not (holds(owner, "Available") or at_rest):
             yield "it is Ready, and not Available"
-        if holds(owner, "Ready") and not _on_delete(owner):
+        if holds(owner, "Suspended") and not holds(before, "Suspended"):
+            yield from _suspension_faults(owner, state)
+        if holds(owner, "Ready") and not (_on_delete(owner) or "job" in status or at_rest):
             if progress and "updateEndedAt" not in progress:
                 yield "it is Ready in the middle of an update"
             if status.get("switch", {}).get("state", "Done") != "Done":
@@ -88,8 +91,21 @@ class TrueStatus:
             if available > len(up):
                 yield f"{available} replicas are available, and {len(up)} ever had a ready pod"
         # A refused write is reported, and not waited for.
-        if not (is_current(before) and holds(before, "Accepted")) and "lastErrors" not in status:
+        waits = "lastErrors" in status or "pendingChange" in status.get("job", ())
+        ended = "completionTime" in status.get("job", ())
+        if not ((is_current(before) and holds(before, "Accepted")) or waits or ended):
             yield from _children_faults(owner, state)
+
+
+def _suspension_faults(owner, state):
+    name = owner["metadata"]["name"]
+    for kind in state.keys() - {SET, *CHILDREN}:
+        for found, obj in state[kind].items():
+            meta, phase = obj["metadata"], obj.get("status", {}).get("phase")
+            is_over = phase in ("Failed", "Succeeded") or "deletionTimestamp" in meta
+            tags = meta.get("labels", {})
+            if tags.get(labels.PART_OF) == name and labels.EPOCH in tags and not is_over:
+                yield f"it is Suspended, and still has {kind}/{found}"
 
 
 def _children_faults(owner, state):

@@ -134,6 +134,8 @@ def plan_set_status(
             verdicts.update(ended)
         if accepted.suspended or find(owner, SUSPENDED):
             verdicts.update(suspension(accepted, owner, seen if complete else None))
+            # Left as True after a resume, it would seem to answer the next suspension.
+            decides |= not accepted.suspended and find(owner, SUSPENDED).get("status") == "True"
         if complete and not behind:
             ready = is_ready(accepted, seen, verdicts, status)
     else:
