@@ -9,6 +9,7 @@ import typer
 import uvloop
 
 from benchmarks import churn as churning
+from benchmarks import jobs as batch
 from benchmarks import limits as largest
 from benchmarks import planning as planner
 from benchmarks import surge as surging
@@ -166,6 +167,21 @@ def surge(
 
     uvloop.run(measure())
     print("\n".join(surging.table(results["surge"])))
+
+
+@app.command()
+def jobs(
+    count: Annotated[int, typer.Option(min=0, help="How many short jobs pass through.")] = 1000,
+    pods: Annotated[int, typer.Option(min=2, help="The size of the job that restarts.")] = 1000,
+    repeats: Annotated[int, typer.Option(min=0, help="Restarts. The table gives medians.")] = 3,
+    patience: Annotated[float, typer.Option(min=1, help="Seconds for any one wait.")] = 600,
+    output: Output = Path("build/bench/jobs.json"),
+) -> None:
+    """Pass short jobs through, and restart a large one. Bold misses the target."""
+    streamed = uvloop.run(batch.stream(count, patience)) if count else None
+    restarts = [uvloop.run(batch.restart(pods, patience)) for _ in range(repeats)]
+    _save({**environment(), "stream": streamed, "restarts": restarts}, output)
+    print("\n".join(batch.table(streamed, restarts)))
 
 
 @app.command()

@@ -1,11 +1,13 @@
-"""The commands of the guides to quotas, backups and updates."""
+"""The commands of the guides to quotas, backups, updates and jobs."""
 
 import re
 
 import pytest
 
 from grove_backends.api import labels
+from grove_backends.testing.cluster import is_ready
 from tests.support import backups
+from tests.support.job_steps import attempt_of, end
 from tests.support.pages import ROOT, block, paste
 from tests.support.sets import clique, pcs
 from tests.support.steps import image, pods, settle, uids
@@ -97,3 +99,38 @@ def test_the_guide_to_updates(sandbox, cluster, operator, tmp_path):
     follow("undo")
     assert each(version) == [*"111111"]
     assert blocks == []
+
+
+def test_the_guide_to_jobs(sandbox, cluster, operator, tmp_path):
+    page, example = "docs/jobs.md", (ROOT / "examples/training.yaml").read_text()
+    assert all(line in example.splitlines() for line in block(page, "yaml").splitlines())
+    in_namespace = "".join(
+        f'{name}() {{ command {name} "$@" --namespace {cluster.namespace}; }}\n'
+        for name in ("kubectl", "grove-backends")
+    )
+    start, harm, suspend, wait = re.findall(
+        r"```sh\n(.*?)```", (ROOT / page).read_text(), re.DOTALL
+    )
+
+    def follow(script):
+        return paste(sandbox, in_namespace + script, tmp_path)
+
+    def running(count):
+        found = pods(cluster, "training")
+        return len(found) == count and all(map(is_ready, found.values())) and found
+
+    follow(start)
+    cluster.eventually(lambda: running(4))
+    cluster.steer("training-0-train-2", stop_after=1)
+    follow(harm)
+    shown = block(page, "text").replace("default/", f"{cluster.namespace}/").splitlines()
+    cluster.eventually(lambda: {*shown} - {*follow(harm.splitlines()[-1]).splitlines()} == {"..."})
+    follow(suspend)
+    for count in (4, 1):
+        # The sandbox runs no container, so none ends by itself.
+        found = cluster.eventually(lambda count=count: running(count))
+        assert {*map(attempt_of, found.values())} == {2}
+        end(cluster, 0, *found)
+
+    header, row = follow(wait).splitlines()[-2:]
+    assert row[header.index("JOB") :].split()[:2] == ["Complete", "2"]
