@@ -105,6 +105,8 @@ def describe(move: Obj) -> Iterator[Text]:
     if move["unplacedGangs"]:
         when = "on resume" if move["paused"] else "at once"
         yield line(f"  {when:<10}{count(move['unplacedGangs'], 'gang')} with no pod placed")
+    if waiting := move["nextAttemptGangs"]:
+        yield line(f"  later     {count(waiting, 'gang')}, with the job's next attempt or a resume")
     if staying := move["stayingGangs"]:
         more = f" and {len(staying) - 1} more" if staying[1:] else ""
         yield line(f"  staying   gang {staying[0]}{more}, by its own {labels.BACKEND} label")

@@ -54,6 +54,8 @@ async def forecast(
     after = on(target)
     changes = [c for source in sources for c in _changes(source, on(source), after)]
     running = [gang for gang in moving if snapshot.pods(gang, "scheduledReplicas")]
+    placed, job = len(running), snapshot.status.get("job")
+    running = [] if job else running
     at_a_time = accepted.spec.update_strategy.max_unavailable if accepted else 1
     on_delete = bool(accepted and accepted.on_delete)
     return {
@@ -73,7 +75,8 @@ async def forecast(
         "heldGangs": len(elsewhere) - len(moving),
         "restartedGangs": len(running),
         "restartedPods": sum(snapshot.pods(gang, "scheduledReplicas") for gang in running),
-        "unplacedGangs": len(moving) - len(running),
+        "unplacedGangs": len(moving) - placed,
+        "nextAttemptGangs": placed - len(running),
         "stayingGangs": sorted(kept),
         # Replicas do not wait for an extra as far as maxUnavailable lets them go without one.
         "downtime": not on_delete
@@ -97,6 +100,8 @@ def _stops_all(snapshot: SetSnapshot, restarted: list[Obj]) -> bool:
 
 
 def _refusal(snapshot: SetSnapshot, registry: Registry, target: str, after: Preview) -> Obj | None:
+    if "completionTime" in snapshot.status.get("job", ()):
+        return {"reason": "JobEnded", "message": "the job has ended, and never runs again"}
     accepted = find(snapshot.manifest, "Accepted")
     if registry.get(target) is None:
         message = f"no enabled backend is named {target!r}; use one of {', '.join(registry.names)}"

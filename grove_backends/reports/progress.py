@@ -22,7 +22,7 @@ def move_progress(snapshot: SetSnapshot, target: str, staying: Collection[str]) 
         sorted(set(map(backend_of, snapshot.lasting_gangs)))
     )
     settled = summed and (switch.get("target") != target or switch["state"] == "Done")
-    accepted = find(snapshot.manifest, "Accepted")
+    accepted, job = find(snapshot.manifest, "Accepted"), snapshot.status.get("job", {})
     state, message = "Moving", ": ".join(filter(None, map(waiting.get, ("message", "detail"))))
     if moved == len(gangs) and (settled if snapshot.gangs else not snapshot.replicas):
         state = "Done"
@@ -33,6 +33,8 @@ def move_progress(snapshot: SetSnapshot, target: str, staying: Collection[str]) 
     elif snapshot.paused and any(backend_of(gang) != target for gang in gangs):
         resume = f"grove-backends rollout resume {snapshot.name} -n {snapshot.namespace}"
         state, message = "Blocked", f"the set is paused; resume it with: {resume}"
+    elif switch.get("target") == target and job.get("pendingChange") and job["state"] == "Running":
+        state, message = "Blocked", job["pendingChange"]
     elif not any(labels_of(gang).get(labels.BACKEND) == target for gang in gangs):
         message = "the operator has yet to take up the label"
     elif switch.get("target") == target and switch["state"] == "Blocked":

@@ -6,6 +6,7 @@ from grove_backends.api import labels
 from grove_backends.backends.core.registry import load_registry
 from grove_backends.objects.clock import seconds
 from grove_backends.testing.cluster import condition
+from tests.support.commands import run
 from tests.support.invariants import GANG, label, uid_of
 from tests.support.job_steps import (
     attempt_of,
@@ -420,3 +421,23 @@ def test_a_lost_podgang_forgets_no_retry(cluster, watch):
     end(cluster, 1, "s-0-w-0")
 
     assert standing(wait_for_ending(cluster, "Failed")) == ("Failed", 2, 1)
+
+
+def test_the_commands_say_that_a_job_is_not_restarted(cluster, watch):
+    before = start(cluster, job(backend="kai"), 4, watch)
+    wait_for_attempt(cluster, 1, 4)
+
+    switched = run(cluster, "switch", "s", "volcano", "--wait")
+    rolled = run(cluster, "rollout", "restart", "s")
+
+    assert "restarted nothing" in switched.stdout
+    assert "waits for the next attempt" in " ".join(switched.stderr.split())
+    assert "with its next attempt" in " ".join(rolled.stderr.split())
+    settle(cluster)
+    assert uids(cluster) == before
+    end(cluster, 3, "s-0-w-1")
+    wait_for_ending(cluster, "Failed")
+    assert "JobEnded" in run(cluster, "switch", "s", "kai").stderr
+    shown = " ".join(run(cluster, "explain", "s").stdout.split())
+    assert "job Failed, attempt 1" in shown
+    assert "container main of pod s-0-w-1 exited with code 3" in shown

@@ -57,6 +57,8 @@ def test_next_turns(states, budget, turns, expected):
         if state != "?"
     }
     spec = SimpleNamespace(update_strategy=SimpleNamespace(max_unavailable=budget))
-    accepted = SimpleNamespace(replicas=len(states.split()), rolling=True, max_surge=0, spec=spec)
+    accepted = SimpleNamespace(
+        replicas=len(states.split()), rolling=True, suspended=False, max_surge=0, spec=spec
+    )
 
     assert next_turns(accepted, turns, summaries, dirty) == expected

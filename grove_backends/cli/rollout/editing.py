@@ -15,10 +15,12 @@ from grove_backends.cli.screen import line, open_console, plain
 from grove_backends.kube.client import ApiError, Client
 from grove_backends.objects import kinds
 from grove_backends.objects.diff import exact_patch, merged
+from grove_backends.objects.meta import status_of
 from grove_backends.reports.history import Revision, read_revisions
 from grove_backends.reports.snapshot import read_set
 
 _TRIES = 10
+_NEXT_ATTEMPT = "a job that has started takes this with its next attempt, or a resume"
 
 
 @dataclass
@@ -76,6 +78,11 @@ def problems_of(manifest: Obj, revisions: Sequence[Revision]) -> list[Problem]:
 def delays(owner: Obj) -> Iterator[str]:
     """Why a new template would not reach every pod."""
     strategy, meta = owner["spec"].get("updateStrategy", {}), owner["metadata"]
+    if job := status_of(owner).get("job"):
+        ended = "completionTime" in job
+        yield "the job has ended, and never runs again" if ended else _NEXT_ATTEMPT
+    if owner["spec"].get("suspend"):
+        yield "the set is suspended, so nothing happens until it is resumed"
     if strategy.get("paused"):
         resume = f"grove-backends rollout resume {meta['name']} -n {meta['namespace']}"
         yield f"the set is paused, so nothing happens until you run: {resume}"

@@ -231,7 +231,8 @@ def _needed_of_earlier(layout: Layout, replica: Replica, decision: Decision) -> 
 
 
 def _summarise(replica: Replica, gang: Gang, moving: bool, decision: Decision) -> GangSummary:
-    backend, requested = gang.epoch.backend, gang.request.backend
+    backend = gang.epoch.backend
+    requested = backend if replica.outcome else gang.request.backend
     arrived = backend == requested and not moving
     refused = (decision.dry_runs.pods_refused.get(role.name) for role in gang.roles)
     kept_back = _of(gang, foremost(refused)) if backend != requested else None

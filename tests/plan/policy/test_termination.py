@@ -1,6 +1,6 @@
 from grove_backends.objects import kinds
 from grove_backends.objects.clock import stamp
-from grove_backends.plan.policy import termination
+from grove_backends.plan.policy import following, termination
 from tests.support.replicas import BASE, SCALED, grouped, settled, short, table
 from tests.support.sets import clique, pcs, with_clique
 
@@ -106,7 +106,7 @@ def test_scaled_gangs_follow_the_base_gangs_restart(base, scaled, expected):
     scene.patch(kinds.GANG, BASE, {"spec": {"restarts": base}})
     scene.patch(kinds.GANG, SCALED, {"spec": {"restarts": scaled}})
 
-    assert scene.asked_by(termination) == expected
+    assert scene.asked_by(following) == expected
 
 
 @table(
