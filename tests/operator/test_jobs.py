@@ -428,7 +428,7 @@ def test_the_commands_say_that_a_job_is_not_restarted(cluster, watch):
     wait_for_attempt(cluster, 1, 4)
 
     switched = run(cluster, "switch", "s", "volcano", "--wait")
-    rolled = run(cluster, "rollout", "restart", "s")
+    rolled = run(cluster, "rollout restart", "s")
 
     assert "restarted nothing" in switched.stdout
     assert "waits for the next attempt" in " ".join(switched.stderr.split())
