@@ -167,7 +167,8 @@ class PodMarks(Model):
 
 class GangStatus(Status):
     phase: str | None = Field(
-        None, description="Pending, Starting or Running; in a job also Succeeded or Failed."
+        None,
+        description="Pending, Starting, Running or Suspended; in a job also Succeeded or Failed.",
     )
     placement_score: float | None = Field(
         None, description="Accepted for compatibility with Grove. It is never set."

@@ -19,7 +19,7 @@ _LONGEST_MESSAGE = 1000
 async def announce(client: Client, metrics: Metrics, subject: Obj, event: Event) -> None:
     if event.reason == "GangScheduled":
         metrics.gang_scheduled(event.backends[0], event.seconds)
-    elif event.reason == "GangTerminated":
+    elif event.reason in ("GangTerminated", "RestartedTogether"):
         metrics.gang_terminated(*event.backends)
     elif event.reason == "GangMoving":
         metrics.gang_switched(*event.backends)

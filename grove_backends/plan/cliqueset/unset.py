@@ -9,6 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from grove_backends.api import labels
+from grove_backends.api.jobs import Run
 from grove_backends.api.podcliqueset import CliqueTemplate, GroupTemplate
 from grove_backends.api.podgang import Epoch
 from grove_backends.api.problems import Problem, nearest, show
@@ -21,6 +22,7 @@ from grove_backends.plan.cliqueset.accepted import Accepted
 from grove_backends.plan.cliqueset.layout import CliqueLayout, GangLayout, GroupLayout, Layout
 from grove_backends.plan.cliqueset.pods import common_pod
 from grove_backends.plan.cliqueset.replica import translations
+from grove_backends.plan.cliqueset.runs import Standing
 from grove_backends.plan.gang.pods import in_cohort, index_labels
 from grove_backends.plan.gang.workload import PodTemplate
 from grove_backends.plan.world import World
@@ -58,7 +60,8 @@ def given(
     group: GroupTemplate | None,
 ) -> Given:
     """To any pod of the clique, a backend's marks aside. A group's may be in a scaled gang."""
-    layout = Layout(accepted, owner, 0, [GangLayout("base", None, None, [])])
+    standing = Standing(Run(), "") if accepted.job else None
+    layout = Layout(accepted, owner, 0, [GangLayout("base", None, None, [])], standing=standing)
     unit = GroupLayout(group.name, group, owner, 1, 1, "") if group else None
     clique = CliqueLayout("", template, "scaled" if group else "base", owner, 1, 1, 1, unit, 0)
     bare = PodTemplate(template.labels, template.annotations, {"containers": [{}]}, "")

@@ -60,6 +60,8 @@ def phase(gang: Gang, outcome: Outcome | None = None) -> str:
     """`outcome` is that of a job's replica."""
     if outcome:
         return "Succeeded" if outcome.succeeded else "Failed"
+    if gang.halted:
+        return "Suspended"
     # Finished pods count as ready, but do not make a gang run whose other pods all fail.
     serves = any(role.ready > len(role.finished) for role in gang.roles)
     idle = not any(role.unfinished for role in gang.roles)

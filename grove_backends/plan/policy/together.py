@@ -51,7 +51,7 @@ def _restart(
         gang=gang,
         roles=roles if name else None,
         restarts=None if name else gang.record.restarts + 1,
-        event=Event("RestartedTogether", message, warning=True),
+        event=Event("RestartedTogether", message, warning=True, backends=(gang.epoch.backend,)),
         dry_run=roles,
         retry=retry,
         grounds=grounds,
