@@ -168,7 +168,7 @@ class PodMarks(Model):
 class GangStatus(Status):
     phase: str | None = Field(
         None,
-        description="Pending, Starting, Running or Suspended; in a job also Succeeded or Failed.",
+        description="Pending, Starting, Running, Suspended, Succeeded or Failed.",
     )
     placement_score: float | None = Field(
         None, description="Accepted for compatibility with Grove. It is never set."

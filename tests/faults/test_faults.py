@@ -39,6 +39,7 @@ SEEDS_A_BATCH = 40
 PATIENCE_SECONDS = 300
 
 
+@pytest.mark.timeout(600)
 def test_a_few_seeds_converge(start_operator):
     run(range(1000, 1004), QUICK, start_operator, patience=180)
 

@@ -1,5 +1,7 @@
 """The operator is killed after each write of a retry, and of the failure that ends the job."""
 
+import pytest
+
 from grove_backends.testing.cluster import condition, is_ready
 from tests.support.invariants import Invariants
 from tests.support.job_steps import attempt_of, end, groups_left
@@ -9,6 +11,7 @@ from tests.support.sets import clique, group
 from tests.support.steps import pods, start
 
 
+@pytest.mark.timeout(600)
 def test_the_counts_and_the_outcome_are_the_same(bare_sandbox, bare_cluster, start_operator):
     cluster, names = bare_cluster, ["s-0-g-0-w-0", "s-0-g-1-w-0"]
     manifest = job(clique("w"), groups=[group("g", "w", 2)], backend="volcano")
@@ -19,15 +22,15 @@ def test_the_counts_and_the_outcome_are_the_same(bare_sandbox, bare_cluster, sta
 
         def one_write_a_life(harm, reached):
             """Returns how often the operator was killed."""
-            proxy.stop_after(1, operator.kill)
+            operator.kill()
             harm()
             for lives in range(60):
-                if cluster.eventually(lambda: proxy.stopped or (reached() and "over")) == "over":
-                    return lives
-                operator.kill()
                 proxy.calm()
                 proxy.stop_after(1, operator.kill)
                 operator.start()
+                cluster.eventually(lambda: not operator.running or reached())
+                if reached():
+                    return lives
             raise AssertionError("it makes no headway")
 
         def retried():

@@ -202,9 +202,10 @@ def test_the_kubelet_fills_in_less_in_probes_and_hooks(place, variable, warned):
 
 @pytest.mark.parametrize(("spec", "warned"), [({"runPolicy": {}}, False), ({}, True)])
 def test_only_a_job_has_an_attempt(spec, warned):
-    manifest = workload(clique(podSpec={"containers": [container(args=["$(GROVE_ATTEMPT)"])]}))
+    manifest = workload(clique(podSpec=container(args=["$(GROVE_ATTEMPT)"])))
     manifest["spec"].update(spec)
 
-    found = preview(manifest, REGISTRY, world().cluster, pods=False).warnings
+    seen = preview(manifest, REGISTRY, world().cluster, pods=False)
 
-    assert ["GROVE_ATTEMPT" in warning.cause for warning in found] == [True] * warned
+    assert seen.problems == []
+    assert ["GROVE_ATTEMPT" in warning.cause for warning in seen.warnings] == [True] * warned

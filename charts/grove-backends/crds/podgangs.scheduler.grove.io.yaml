@@ -474,7 +474,7 @@ spec:
                       description: The generation it describes.
               phase:
                 type: string
-                description: Pending, Starting, Running or Suspended; in a job also Succeeded or Failed.
+                description: Pending, Starting, Running, Suspended, Succeeded or Failed.
               placementScore:
                 type: number
                 description: Accepted for compatibility with Grove. It is never set.
