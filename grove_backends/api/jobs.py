@@ -65,7 +65,7 @@ class Run(Model):
     attempt: Positive = Field(1, description="Counts every attempt, from 1.")
     retries: Count = Field(0, description="How much of backoffLimit earlier attempts have spent.")
     container_restarts: dict[str, Count] = Field(
-        {}, description="What restarts under OnFailure have spent beside that, by stage."
+        {}, description="What else was spent, under OnFailure: by the end of each pod's UID."
     )
     succeeded: list[str] = Field([], description="The cliques that never run again.")
     restarted: dict[str, Count] = Field(

@@ -32,6 +32,14 @@ REFUSED = {
     f"{CLIQUES}[2].dependsOn": job(
         clique("a"), clique("b", dependsOn=["a"]), clique("c"), groups=[group("g", "bc")]
     ),
+    f"{CLIQUES}[0].spec.startsAfter": job(
+        clique("a", starts_after=["b"]),
+        clique("b", dependsOn=["a"]),
+        cliqueStartupType="CliqueStartupTypeExplicit",
+    ),
+    f"{CLIQUES}[1].name": job(
+        clique("b", dependsOn=["a"]), clique("a"), cliqueStartupType="CliqueStartupTypeInOrder"
+    ),
     f"{CLIQUES}[0].spec.autoScalingConfig": job(clique("w", autoscaling={"maxReplicas": 2})),
     f"{CLIQUES}[0].rollingUpdate": job(clique("w", rollingUpdate={"maxUnavailable": 1})),
     f"{CLIQUES}[0].rollingUpdate.maxSurge": pcs(
@@ -59,6 +67,7 @@ def test_a_refusal_names_its_field_and_a_remedy(field):
     "manifest",
     [
         job(),
+        pipeline(cliqueStartupType="CliqueStartupTypeInOrder"),
         pipeline(rules=[IGNORE_DISRUPTION, FAIL_ON_42]),
         job(clique("a"), clique("w", pod=ALWAYS), policy={"successCliques": ["a"]}),
         job(clique("w", pod=ON_FAILURE), rules=[IGNORE_DISRUPTION]),
@@ -85,3 +94,9 @@ def test_what_has_no_effect_is_warned_of():
     warnings = review(job(replicas=0, strategy={"type": "OnDelete"})).warnings
 
     assert {"spec.replicas", "spec.updateStrategy.type"} <= {warning.field for warning in warnings}
+
+
+def test_a_stage_after_success_is_warned_of():
+    warnings = review(pipeline(policy={"successCliques": ["train"]})).warnings
+
+    assert [found.field for found in warnings] == [f"{CLIQUES}[{i}].dependsOn" for i in (1, 2)]

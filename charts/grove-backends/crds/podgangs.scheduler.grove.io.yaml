@@ -406,7 +406,7 @@ spec:
                       maximum: 2147483647
                       minimum: 0
                       type: integer
-                    description: What restarts under OnFailure have spent beside that, by stage.
+                    description: 'What else was spent, under OnFailure: by the end of each pod''s UID.'
                     type: object
                   succeeded:
                     description: The cliques that never run again.

@@ -2,6 +2,7 @@
 
 import graphlib
 from collections.abc import Iterator
+from contextlib import suppress
 
 from grove_backends.api.jobs import PodFailureRule, RunPolicy
 from grove_backends.api.podcliqueset import SetSpec
@@ -37,6 +38,11 @@ def warn(written: SetSpec) -> Iterator[Problem]:
     if written.update_strategy.type != "RollingRecreate":
         cause = "it has no effect on a job, which takes an edit with its next attempt"
         yield Problem("spec.updateStrategy.type", cause, "remove it")
+    deciding, ancestors = {*written.run_policy.success_cliques}, _ancestors(written)
+    for path, clique in paths.cliques(written):
+        if deciding and deciding <= ancestors.get(clique.name, set()):
+            cause = "the job has succeeded by then, so this clique never runs"
+            yield Problem(f"{path}.dependsOn", cause, "add the clique to successCliques")
 
 
 def _check_service(spec: SetSpec) -> Iterator[Problem]:
@@ -99,6 +105,33 @@ def _check_stages(spec: SetSpec) -> Iterator[Problem]:
         cycle = error.args[1][::-1]
         cause = f"a cycle would wait for ever: {' depends on '.join(map(show, cycle))}"
         yield Problem(fields[cycle[0]], cause, "remove one of these entries")
+    else:
+        yield from _check_start_up(spec)
+
+
+def _ancestors(spec: SetSpec) -> dict[str, set[str]]:
+    """All that must have succeeded before each clique is created. Empty if there is a cycle."""
+    parents = {clique.name: clique.depends_on or [] for clique in spec.template.cliques}
+    found: dict[str, set[str]] = {}
+    with suppress(graphlib.CycleError):
+        for name in graphlib.TopologicalSorter(parents).static_order():
+            own = parents.get(name, [])
+            found[name] = set(own).union(*(found[parent] for parent in own))
+    return found
+
+
+def _check_start_up(spec: SetSpec) -> Iterator[Problem]:
+    """A clique can start after another only if that exists by the time that it is created."""
+    ancestors, order, before = _ancestors(spec), spec.template.clique_startup_type, list[str]()
+    for path, clique in paths.cliques(spec):
+        field, awaited = f"{path}.spec.startsAfter", clique.spec.starts_after
+        if order != "CliqueStartupTypeExplicit":
+            field, awaited = f"{path}.name", before if order == "CliqueStartupTypeInOrder" else []
+        for name in awaited:
+            if not ancestors.get(name, set()) <= ancestors[clique.name]:
+                cause = f"it would start after {show(name)}, which is created in a later stage"
+                yield Problem(field, cause, "change the start-up order, or give it a dependsOn")
+        before = [clique.name]
 
 
 def _check_success(spec: SetSpec, policy: RunPolicy) -> Iterator[Problem]:

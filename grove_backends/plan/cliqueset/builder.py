@@ -30,7 +30,7 @@ from grove_backends.plan.cliqueset.layout import (
     GroupLayout,
     Layout,
 )
-from grove_backends.plan.cliqueset.runs import read_standing
+from grove_backends.plan.cliqueset.runs import Standing, read_standing
 from grove_backends.plan.cliqueset.shape import Shape
 from grove_backends.plan.cliqueset.units import Unit, Units
 from grove_backends.plan.gang.observed import Observed
@@ -68,14 +68,14 @@ def lay_out(
     frozen = accepted.is_frozen(index)
     extra = stored_extras(owner, accepted.replicas).get(index)
     builder = _Builder(
-        accepted, owner, index, observed, pods_elsewhere, extra.sizes if extra else None
+        accepted, owner, index, observed, pods_elsewhere, extra.sizes if extra else None, standing
     )
     base = builder.gangs[0]
     shape = Shape(accepted, owner, index, observed, base.stored, frozen=frozen)
     for template, presence in shape.cliques():
         if has_begun(template.name):
             builder.add_standalone(template, presence)
-    units = Units(accepted, base.name, observed, stuck_before, frozen=frozen)
+    units = Units(accepted, base.name, observed, stuck_before, frozen=frozen, done=succeeded)
     for group_template, presence in shape.groups():
         if not has_begun(group_template.clique_names[0]):
             continue
@@ -127,8 +127,9 @@ class _Builder:
         observed: Observed,
         pods_elsewhere: int,
         copied: Mapping[str, int] | None,
+        standing: Standing | None,
     ) -> None:
-        self._copied = copied
+        self._copied, self._keeps_counts = copied, bool(standing and standing.approximate)
         self._accepted, self._owner, self._index = accepted, owner, index
         self._observed, self._pods_elsewhere = observed, pods_elsewhere
         self.gangs: list[GangLayout] = []
@@ -199,6 +200,7 @@ class _Builder:
         size = replicas if known else self._named[gang.name].get(name, replicas)
         earlier = stored["spec"].get("minAvailable") if stored else None
         minimum = template.spec.min_available or earlier or replicas or None
+        minimum = (earlier or minimum) if self._keeps_counts else minimum
         self._clique_names.add(name)
         presence = group.presence if group else Presence.STAYING
         return CliqueLayout(
@@ -218,7 +220,11 @@ class _Builder:
 
     def _replicas(self, name: str, stored: Obj | None, usual: int) -> int:
         if self._accepted.job:
-            return usual
+            return (
+                int(stored["spec"].get("replicas", usual))
+                if stored and self._keeps_counts
+                else usual
+            )
         if self._copied is None:
             return follow_template(stored, usual)
         return self._copied.get(name.removeprefix(f"{self.gangs[0].name}-"), usual)

@@ -126,7 +126,8 @@ def plan_clique_status(
         or not is_recorded(next_hash, role.status.templates)
     )
     events = []
-    if before.get("scheduledReplicas") and not role.bound and clique.breach.since:
+    watched = role.request.peers is not None  # Its restart has an Event that says more.
+    if before.get("scheduledReplicas") and not (role.bound or watched) and clique.breach.since:
         message = f"{role.name} has lost all of its scheduled pods"
         events.append(Event("AllScheduledReplicasLost", message, warning=True))
     plan.status(kinds.CLIQUE, stored, status, events, urgent=urgent)

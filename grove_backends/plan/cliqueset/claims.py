@@ -1,6 +1,6 @@
 """ResourceClaims that pods share, and ComputeDomains for multi-node NVLink."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 
 from grove_backends.api import labels, names
@@ -23,7 +23,7 @@ from grove_backends.plan.cliqueset.accepted import Accepted
 from grove_backends.plan.cliqueset.children import keep_only, named_labels
 from grove_backends.plan.cliqueset.layout import CliqueLayout, Layout
 from grove_backends.plan.cliqueset.summary import Summary
-from grove_backends.plan.gang.model import Role
+from grove_backends.plan.gang.model import Gang, Role, State
 from grove_backends.plan.gang.observed import Observed, Waiting
 from grove_backends.plan.gang.pod_names import index_of_pod
 from grove_backends.plan.gang.waiting import foremost
@@ -45,6 +45,19 @@ def plan_set_claims(plan: Plan, accepted: Accepted, owner: Obj, stored: Mapping[
                 _ensure(plan, claim, found, (kinds.SET, owner))
 
 
+def release_set_claims(plan: Plan, owner: Obj, stored: Mapping[str, Obj]) -> None:
+    """A claim counts against a ResourceQuota, whether or not a pod uses it."""
+    for claim in stored.values():
+        if owns(owner, claim):
+            plan.delete(kinds.CLAIM, claim, [witness(kinds.SET, owner)])
+
+
+def has_claims(observed: Observed) -> bool:
+    return not all(
+        is_deleted(claim) or is_orphan(claim) for claim in observed.of(kinds.CLAIM).values()
+    )
+
+
 def awaiting_set_claims(
     summaries: Mapping[int, Summary], observed: Observed
 ) -> Mapping[int, Summary]:
@@ -59,11 +72,15 @@ def awaiting_set_claims(
 
 
 def plan_claims(
-    plan: Plan, layout: Layout, observed: Observed, roles: Mapping[str, Role], cluster: Cluster
+    plan: Plan, layout: Layout, observed: Observed, gangs: Sequence[Gang], cluster: Cluster
 ) -> None:
+    """What is suspended, or has ended, gives its claims back once its pods have stopped."""
+    roles = {role.name: role for gang in gangs for role in gang.roles}
+    idle = {role.name for gang in gangs for role in gang.roles if _is_idle(gang, role)}
+    stopped = bool(gangs) and gangs[0].halted and len(idle) == len(roles)
     stored = dict(observed.of(kinds.CLAIM))
     served = cluster.version(kinds.CLAIM)
-    owners = list(_claim_owners(layout, roles))
+    owners = list(_claim_owners(layout, roles, idle, stopped=stopped))
     for kind, owner, sharings, indices, index_label in owners if served else ():
         tags = child_labels(layout.accepted.name, layout.index, _COMPONENT)
         if kind is not kinds.SET:
@@ -80,10 +97,16 @@ def plan_claims(
                 plan.delete(kinds.CLAIM, claim, [witness(kind, owner)])
     if cluster.version(kinds.COMPUTE_DOMAIN):
         used = {group for clique in _templates(layout) if (group := _mnnvl_group(layout, *clique))}
-        domains = [_compute_domain(layout, group) for group in sorted(used)]
+        domains = [_compute_domain(layout, group) for group in sorted(used) if not stopped]
         # Pods of an earlier template may use one that the newest does not.
         in_use = any(role.outdated for role in roles.values())
         keep_only(plan, layout, observed, kinds.COMPUTE_DOMAIN, domains, prune=not in_use)
+
+
+def _is_idle(gang: Gang, role: Role) -> bool:
+    if not (gang.halted or role.request.done):
+        return False
+    return all(found.pod.ended or found.state is State.STUCK for found in role.pods())
 
 
 def missing_api(layout: Layout, clique: CliqueLayout, cluster: Cluster) -> Waiting | None:
@@ -132,17 +155,19 @@ def _admits(sharing: Sharing, clique: CliqueLayout) -> bool:
 
 
 def _claim_owners(
-    layout: Layout, roles: Mapping[str, Role]
+    layout: Layout, roles: Mapping[str, Role], idle: Set[str], *, stopped: bool
 ) -> Iterator[tuple[Kind, Obj, Sequence[Sharing], Sequence[int], str]]:
-    own_index = [layout.index] if layout.gangs else []
+    own_index = [layout.index] if layout.gangs and not stopped else []
     sharings = layout.accepted.template.resource_sharing
     yield kinds.SET, layout.owner, sharings, own_index, labels.REPLICA_INDEX
     for group in layout.groups:
         if group.stored and (of_group := group.template.resource_sharing):
+            members = {clique.name for clique in layout.cliques() if clique.group is group}
+            of_group = [] if stopped or (members and members <= idle) else of_group
             yield kinds.GROUP, group.stored, of_group, range(group.size), labels.GROUP_REPLICA_INDEX
     for clique in layout.cliques():
         if clique.stored and (of_clique := clique.template.resource_sharing):
-            role = roles[clique.name]
+            role, of_clique = roles[clique.name], [] if clique.name in idle else of_clique
             running = (index_of_pod(role.name, o.pod) for o in role.others if o.pod.live)
             indices = sorted({*role.pod_names, *(i for i in running if i is not None)})
             yield kinds.CLIQUE, clique.stored, of_clique, indices, labels.POD_INDEX

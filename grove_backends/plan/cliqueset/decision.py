@@ -17,8 +17,8 @@ from grove_backends.plan.gang.membership import under
 from grove_backends.plan.gang.model import Gang, Role
 from grove_backends.plan.gang.observed import Observed
 from grove_backends.plan.gang.workload import Orders, PodTemplate
-from grove_backends.plan.policy.arbiter import arbitrate
-from grove_backends.plan.policy.intents import Cost, Disruption, Move, Replace
+from grove_backends.plan.policy.arbiter import Granted, arbitrate
+from grove_backends.plan.policy.intents import Cost, Disruption, Move, Replace, Withhold
 from grove_backends.plan.policy.orders import orders_for
 from grove_backends.plan.policy.policies import all_intents
 from grove_backends.plan.policy.replica import Cover
@@ -80,7 +80,7 @@ def decide_next(
         plan.reached(time)
     orders, gangs, failures = {}, {}, {}
     for gang in seen.replica.gangs:
-        granted = ruling.granted.get(gang, ())
+        granted = [i for i in ruling.granted.get(gang, ()) if not admission.voids(i)]
         record = (found := orders_for(gang, granted) if granted else _NOTHING).record
         orders[gang.name], gangs[gang.name] = found, under(gang, record) if record else gang
         for intent in granted:
@@ -122,6 +122,10 @@ class _Admission:
                 translation = self._seen.replica.reviews[intent.gang].requested
                 passed.append(self.dry_runs.objects(intent.gang, translation))
         return all(passed)
+
+    def voids(self, intent: Granted) -> bool:
+        awaited = intent.restarting if isinstance(intent, Withhold) else ()
+        return any(role.name in self.dry_runs.pods_refused for role in awaited)
 
     def keep_reservations(self) -> None:
         for gang in self._seen.replica.gangs if self.dry_runs.ledger else ():

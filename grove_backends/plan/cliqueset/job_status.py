@@ -83,12 +83,13 @@ def _ending(
 
 def _figures(accepted: Accepted, runs: Mapping[int, RunSummary]) -> Obj:
     seen = [run for _, run in sorted(runs.items())]
-    latest = max(seen, key=lambda run: run.attempt, default=None)
+    retried = [run for run in seen if run.last_failure]
+    latest = max(retried, key=lambda run: run.retried_at, default=None)
     state = "Running" if any(run.placed for run in seen) else "Pending"
     return {
         "state": "Suspended" if accepted.suspended else state,
-        "attempt": latest and latest.attempt,
+        "attempt": max((run.attempt for run in seen), default=None),
         "retries": max((run.retries for run in seen), default=None),
-        "last_failure": (latest and latest.last_failure) or None,
+        "last_failure": latest and latest.last_failure,
         "pending_change": next((run.pending_change for run in seen if run.pending_change), None),
     }

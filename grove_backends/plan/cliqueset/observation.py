@@ -71,7 +71,8 @@ def observe_replica(
     set_domain = domain(accepted, world, constraint, (r for gang in gangs for r in gang.roles))
     set_domain = repacked.domains.get("") or set_domain
     if gangs[0].finished and not set_domain:
-        set_domain = finished_domain(accepted, world, constraint, gangs[0].roles)
+        latest_first = sorted(gangs[0].roles, key=lambda role: role.request.done)
+        set_domain = finished_domain(accepted, world, constraint, latest_first)
 
     parents, newest, reviews = {}, {}, {}
     standalone: list[Found] = []

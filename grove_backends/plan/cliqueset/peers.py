@@ -1,5 +1,6 @@
 """Which cliques restart together: the stages of a job, and what `restartTogether` covers."""
 
+from collections import Counter
 from typing import TypedDict
 
 from grove_backends.api.podcliqueset import CliqueTemplate, GroupTemplate
@@ -39,12 +40,14 @@ def job_of(layout: Layout) -> Job | None:
     if layout.standing is None or accepted.job is None:
         return None
     groups = {name: group for group in accepted.groups.values() for name in group.clique_names}
-    cliques = {}
+    cliques, present = {}, Counter[str]()
+    for laid_out in layout.cliques():
+        present[laid_out.template.name] += laid_out.replicas
     for name, clique in accepted.cliques.items():
         group = groups.get(name)
-        pods = clique.spec.replicas * (group.replicas if group else 1)
+        pods = present.get(name, clique.spec.replicas * (group.replicas if group else 1))
         cliques[name] = JobClique(_stage(clique, group), clique.depends_on or (), pods)
-    return Job(accepted.job, cliques, layout.standing.newest)
+    return Job(accepted.job, cliques, layout.standing.newest, layout.standing.refusal)
 
 
 def _stage(clique: CliqueTemplate, group: GroupTemplate | None) -> str:

@@ -1,6 +1,7 @@
 """Plans one replica of a set: observe, decide, write."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from grove_backends.api.types import Obj
 from grove_backends.backends.core.translation import Translation
@@ -57,7 +58,7 @@ def plan_replica(
     if index >= accepted.replicas and (extra is None or extra.leaving):
         layout = Layout(accepted, owner, index)
         plan_children(plan, layout, observed, {}, {})
-        plan_claims(plan, layout, observed, {}, world.cluster)
+        plan_claims(plan, layout, observed, (), world.cluster)
         remove_surplus_children(plan, layout, observed, base_is_lowered=True)
         return plan, _departure(plan, observed, world) if extra else None
 
@@ -73,6 +74,10 @@ def plan_replica(
         group_per_spare=per_spare,
         stuck_before=stuck_before,
     )
+    if (standing := layout.standing) and standing.run.template != standing.newest:
+        blockers = (found.blocker for found in translations(accepted, owner, world))
+        refusal = None if standing.run.outcome else next(filter(None, blockers), None)
+        layout = replace(layout, standing=standing._replace(refusal=refusal))
     objects = by_gang(observed.objects, world.registry.writes)
     gives_way, not_before = neighbours
     seen = observe_replica(
@@ -88,8 +93,7 @@ def plan_replica(
     plan_children(
         plan, layout, observed, seen.parents, decision.held, joined=joined, removed=decision.removed
     )
-    roles = {name: clique.role for name, clique in seen.cliques.items()}
-    plan_claims(plan, layout, observed, roles, world.cluster)
+    plan_claims(plan, layout, observed, seen.replica.gangs, world.cluster)
     workload = ReplicaWorkload(layout, seen, decision.held, world)
     written = _write_gangs(plan, layout, seen, decision, objects, workload, observed, world)
     remove_surplus_children(plan, layout, observed, base_is_lowered=written[0].outcome.may_delete)

@@ -13,6 +13,7 @@ from grove_backends.plan.cliqueset.child_status import (
     plan_clique_status,
     plan_group_status,
 )
+from grove_backends.plan.cliqueset.claims import has_claims
 from grove_backends.plan.cliqueset.deadlines import read_clocks
 from grove_backends.plan.cliqueset.decision import Decision
 from grove_backends.plan.cliqueset.held import hashes_in_use
@@ -89,9 +90,17 @@ def report(
     clocks = read_clocks(plan, replica, decision, accepted.generation_hash)
     for clique in replica.cliques():
         laid_out, waiting = workload.cliques[clique.name], gangs[clique.gang].reasons[clique.name]
-        outcome, clock = results[clique.gang], clocks.get(clique.name)
+        clock = clocks.get(clique.name)
         plan_clique_status(
-            plan, accepted, laid_out, clique, decision, outcome, waiting, observed, clock
+            plan,
+            accepted,
+            laid_out,
+            clique,
+            decision,
+            results[clique.gang],
+            waiting,
+            observed,
+            clock,
         )
     for laid_out_group, group in zip(layout.groups, replica.groups, strict=True):
         clock = clocks.get(group.name)
@@ -105,11 +114,17 @@ def report(
     waiting = foremost(gang.waiting for gang in found) or blocked
     young = any(clique.young for clique in replica.cliques())
     stepping = decision.busy or any(map(_is_mid_step, replica.parts()))
-    halted, run = replica.base.halted, summarise_run(replica, decision)
+    halted, run = replica.base.halted, summarise_run(replica, decision, observed)
     complete = halted or all(c.role.ready == c.role.size for c in replica.cliques())
+    # One that has done its work lacks nothing, although its helpers have gone.
+    outcome = replica.outcome
+    available = replica.available or bool(outcome and outcome.succeeded and outcome.at)
+    translated = next((g.translated for g in found if not g.translated[0]), TRANSLATED)
+    if refusal := replica.job and replica.job.refusal:
+        translated = False, refusal.reason, refusal.message
     summary = Summary(
-        available=replica.available,
-        serving=replica.available or _is_serving(replica),
+        available=available,
+        serving=available or _is_serving(replica),
         scheduled=any(gang.holds_nodes for gang in replica.gangs),
         complete=complete,
         updated=all(cliques)
@@ -123,7 +138,7 @@ def report(
         groups=(sum(groups), len(groups)),
         gangs=tuple(_summarise(replica, gang, gang in moving, decision) for gang in replica.gangs),
         templates=tuple(sorted(_needed_of_earlier(layout, replica, decision))),
-        translated=next((g.translated for g in found if not g.translated[0]), TRANSLATED),
+        translated=translated,
         enforced=next((g.enforced for g in found if not g.enforced[0]), ENFORCED),
         waiting=waiting,
         over_limit=next(filter(None, over_limit), ""),
@@ -135,7 +150,8 @@ def report(
         scope=_scope(layout, replica, workload) if accepted.coherent else (),
         settling=young and not all(part.steady for part in replica.needed()),
         run=run,
-        stopped=halted and not any(map(_is_stopping, replica.gangs, written)),
+        stopped=halted
+        and not (has_claims(observed) or any(map(_is_stopping, replica.gangs, written))),
     )
     if not (accepted.max_surge or layout.is_extra):
         return summary

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from grove_backends.api import labels, names
 from grove_backends.api.jobs import Outcome, Run
 from grove_backends.api.types import Obj
+from grove_backends.backends.base import Blocker
 from grove_backends.objects import kinds
 from grove_backends.objects.conditions import find
 from grove_backends.objects.indexes import read_indexes
@@ -21,6 +22,10 @@ class Standing(NamedTuple):
     run: Run
     # The digest of the newest template.
     newest: str
+    # The revision with this attempt's template is gone, so the newest stands in for it.
+    approximate: bool = False
+    # Why the backend would not run the newest, while that waits.
+    refusal: Blocker | None = None
 
 
 def read_standing(
@@ -34,7 +39,8 @@ def read_standing(
     run = (spec and read_record(spec).run) or Run(template=newest)
     if run.outcome is None and (outcome := _outcome_from_set(owner, index)):
         run = run.model_copy(update={"outcome": outcome})
-    return accepted.with_job_template(run.template), Standing(run, newest)
+    running = accepted.with_job_template(run.template)
+    return running, Standing(run, newest, running is accepted and run.template != newest)
 
 
 def ended_as(owner: Obj) -> Obj:

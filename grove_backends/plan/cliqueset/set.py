@@ -9,7 +9,11 @@ from grove_backends.objects.meta import annotations_of, labels_of
 from grove_backends.objects.writes import Plan, witness
 from grove_backends.plan.cliqueset.acceptance import Decision, References, decide
 from grove_backends.plan.cliqueset.accepted import Accepted, read_revision
-from grove_backends.plan.cliqueset.claims import awaiting_set_claims, plan_set_claims
+from grove_backends.plan.cliqueset.claims import (
+    awaiting_set_claims,
+    plan_set_claims,
+    release_set_claims,
+)
 from grove_backends.plan.cliqueset.extras import Extras, stored_extras
 from grove_backends.plan.cliqueset.foreground import block_owner_deletion
 from grove_backends.plan.cliqueset.history import History
@@ -185,7 +189,10 @@ def plan_set(
         )
         updating = bool(memory.turns) or memory.turn_withheld
         memory.room.update(plan, memory.summaries, updating=updating)
-        if world.cluster.version(kinds.CLAIM):
+        if running.suspended or ended_as(owner):
+            if sum(summary.stopped for summary in memory.summaries.values()) == running.replicas:
+                release_set_claims(plan, owner, observed.of(kinds.CLAIM))
+        elif world.cluster.version(kinds.CLAIM):
             plan_set_claims(plan, running, owner, observed.of(kinds.CLAIM))
     reported = running is None or _is_reported(memory, running.replicas, owner, children)
     # Beside its status, the only write to a set is the deletion of a job that has ended.

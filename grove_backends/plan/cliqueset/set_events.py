@@ -52,6 +52,7 @@ def set_events(
         events.append(Event(f"Switch{switch['state']}", message.strip(), warning=blocked))
     reason = status.get("waiting", {}).get("reason")
     under_way = extras or progress.get("currentlyUpdating") or switch.get("state") == "Moving"
+    under_way = under_way and "job" not in status
     if under_way and needs_attention(reason) and reason != stored.get("waiting", {}).get("reason"):
         what = "Switch" if switch.get("state") in ("Moving", "Blocked") else "Update"
         message = f"Nothing further is taken down: {status['waiting']['message']}"

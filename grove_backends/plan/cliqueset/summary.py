@@ -27,6 +27,7 @@ class RunSummary(NamedTuple):
     attempt: int
     retries: int
     last_failure: str
+    retried_at: str
     outcome: Outcome | None
     # Some pod of this attempt has had a node.
     placed: bool

@@ -5,7 +5,7 @@ its update has taken them. No single label, and no single edit of a PodGang, is 
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import cached_property
 from itertools import count
 from typing import NamedTuple
@@ -40,7 +40,10 @@ class Units:
         stuck_before: float,
         *,
         frozen: bool,
+        done: Container[str] = (),
     ) -> None:
+        # The cliques of a job whose pods stay only for their logs.
+        self._done = done
         self._accepted, self._base, self._observed = accepted, base, observed
         self._stuck_before, self._frozen = stuck_before, frozen
 
@@ -79,7 +82,8 @@ class Units:
         listed = self._roles.get(usual, {})
         if all((full[name] in listed) == (name in wanted) for name in full):
             return Unit(wanted, usual)
-        pods = [pod for clique in full.values() for pod in self._pods.get(clique, ())]
+        running = (clique for name, clique in full.items() if name not in self._done)
+        pods = [pod for clique in running for pod in self._pods.get(clique, ())]
         if (gang := self._present_gang(group, [*full.values()], pods)) is None:
             return None
         misplaced = (gang == self._base) != (usual == self._base)

@@ -20,7 +20,11 @@ def undone(earlier: Accepted, present: Obj, running: Accepted) -> tuple[Obj, lis
     for clique in template["cliques"]:
         name, spec = clique["name"], clique["spec"]
         spec["podSpec"] = dict(spec["podSpec"])
-        if twin := cliques.get(name):
+        if running.job:  # Its counts are all world sizes.
+            spec["replicas"] = earlier.cliques[name].spec.replicas
+            if twin := cliques.get(name):
+                _leave_unsaid(spec, twin["spec"], name, running)
+        elif twin := cliques.get(name):
             _copy(twin, clique, [PACE])
             if name in members or (_needs_all(spec) and _needs_all(twin["spec"])):
                 spec["replicas"] = earlier.cliques[name].spec.replicas
@@ -28,7 +32,7 @@ def undone(earlier: Accepted, present: Obj, running: Accepted) -> tuple[Obj, lis
                 _copy(twin["spec"], spec, CLIQUE_SCALE)
             notes += _lower_minimum(f"clique {name}", spec, "autoScalingConfig")
             _leave_unsaid(spec, twin["spec"], name, running)
-    for group in template.get(_GROUPS, ()):
+    for group in () if running.job else template.get(_GROUPS, ()):
         if twin := groups.get(group["name"]):
             _copy(twin, group, [PACE, *GROUP_SCALE])
             notes += _lower_minimum(f"group {group['name']}", group, "scaleConfig")

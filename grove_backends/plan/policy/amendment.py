@@ -16,12 +16,13 @@ def intents(replica: Replica) -> Iterator[Intent]:
         return
     job, run = found
     moving = [gang for gang in replica.gangs if replica.wants_move(gang)]
-    if not moving and run.template == job.newest:
+    edited = run.template != job.newest and not job.refusal
+    if not (moving or edited):
         return
     unfinished = (clique for clique in replica.cliques() if not clique.role.request.done)
     if any(c.losses or has_had_nodes(c.gang, c.role) for c in unfinished):
         return
-    if run.template != job.newest:
+    if edited:
         event = Event("Updating", f"Replica {replica.index} has not started, and takes the edit")
         yield replace(start_anew(replica, run), event=event)
     else:

@@ -34,10 +34,10 @@ def intents(replica: Replica) -> Iterator[Intent]:
     for stage, cliques in peers.peers_of(replica).items():
         if failure := _worst_loss(job, cliques) or (yield from _breach(replica, cliques)):
             failures[stage] = failure
-        pods = _crashed_under_on_failure(cliques)
-        if (count := sum(p.crashes.restarts for p in pods if p.crashes)) > crashes.get(stage, 0):
-            crashes[stage] = count
-            crashed += pods
+        for pod, count in _restarts_under_on_failure(cliques):
+            if count > crashes.get(key := pod.uid[-12:], 0):
+                crashes[key] = count
+                crashed.append(pod)
     run = stored.model_copy(update={"container_restarts": crashes})
     left = job.policy.backoff_limit - run.retries - sum(crashes.values())
     by_action = {failure.action: failure for failure in reversed(failures.values())}
@@ -100,9 +100,11 @@ def _breach(
     return None
 
 
-def _crashed_under_on_failure(cliques: Sequence[Clique]) -> list[Pod]:
+def _restarts_under_on_failure(cliques: Sequence[Clique]) -> Iterator[tuple[Pod, int]]:
     current = (f.pod for clique in cliques for f in clique.role.pods() if f.cohort is not None)
-    return [p for p in current if p.crashes and p.crashes.on_failure and p.deleted_at is None]
+    for pod in current:
+        if pod.crashes and pod.crashes.on_failure and pod.deleted_at is None:
+            yield pod, pod.crashes.restarts
 
 
 def _fail(replica: Replica, run: Run, reason: str, failure: _Failure) -> Store:
@@ -117,11 +119,10 @@ def _fail(replica: Replica, run: Run, reason: str, failure: _Failure) -> Store:
 
 
 def _retry(replica: Replica, run: Run, stages: Sequence[str], failure: _Failure) -> Intent:
-    counts, crashes = failure.action == "Count", dict(run.container_restarts)
+    counts = failure.action == "Count"
     changes = {
         "attempt": run.attempt + 1,
-        "retries": run.retries + counts + sum(crashes.pop(stage, 0) for stage in stages),
-        "container_restarts": crashes,
+        "retries": run.retries + counts,
         "last_failure": failure.message,
     }
     retry = next_retry(replica.base, replica.now, replica.now)

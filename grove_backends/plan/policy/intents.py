@@ -143,6 +143,8 @@ class Withhold(NamedTuple):
     gang: Gang
     roles: Sequence[Role]
     why: Waiting
+    # The roles whose restart they wait for. If its pods would be refused, they wait no longer.
+    restarting: Sequence[Role] = ()
 
 
 class Hold(NamedTuple):

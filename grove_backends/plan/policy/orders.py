@@ -86,7 +86,7 @@ def _counted(record: Record, restart: Restart) -> Record:
     restarts = record.restarts if restart.restarts is None else restart.restarts
     return record._replace(
         restarts=restarts,
-        retry=restart.retry or record.retry,
+        retry=None if restart.resumes else restart.retry or record.retry,
         run=restart.run or record.run,
         suspended=record.suspended and not restart.resumes,
     )

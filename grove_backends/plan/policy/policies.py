@@ -57,8 +57,8 @@ JOB_POLICIES: tuple[Policy, ...] = (
     withholding.intents,
     startup.intents,
 )
-# While a replica is suspended, and once it has ended.
-_HALTED_POLICIES: tuple[Policy, ...] = (following.intents, suspension.intents)
+# While it is suspended, and once it has ended. A last pod may succeed before it is deleted.
+_HALTED_POLICIES: tuple[Policy, ...] = (following.intents, completion.intents, suspension.intents)
 
 
 def all_intents(replica: Replica) -> Iterator[Intent]:

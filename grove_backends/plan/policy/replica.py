@@ -10,6 +10,7 @@ from grove_backends.api.podclique import Failures, SelectedPods
 from grove_backends.api.scalinggroup import SelectedReplicas
 from grove_backends.api.status import ScheduledOnce
 from grove_backends.api.types import Obj
+from grove_backends.backends.base import Blocker
 from grove_backends.objects.clock import is_ahead, seconds
 from grove_backends.plan.gang.attendance import Loss
 from grove_backends.plan.gang.model import Gang, Role
@@ -56,6 +57,8 @@ class Job(NamedTuple):
     cliques: Mapping[str, JobClique]
     # The digest of the newest template.
     newest: str
+    # Why the backend would not run that, if it is not this attempt's.
+    refusal: Blocker | None = None
 
 
 class Cover(Enum):
@@ -265,6 +268,10 @@ class Replica:
         base = self.base
         if gang.name == base.name:
             return True
+        if self.job:
+            stages = {role.request.peers for role in gang.roles}
+            peers = (role for role in base.roles if role.request.peers in stages)
+            return all(role.scheduled for role in peers) and not self.lacks_domain
         if self.room_kept_until:
             return False
         # One that has run before need not wait while the base gang replaces a pod.

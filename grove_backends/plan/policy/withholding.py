@@ -1,25 +1,40 @@
 """Pods that restart together come back together: none alone, and none beside the old ones."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from grove_backends.plan.gang.model import Gang, Role, State
 from grove_backends.plan.gang.observed import Waiting
 from grove_backends.plan.policy.intents import Intent, Withhold
 from grove_backends.plan.policy.peers import peers_of
-from grove_backends.plan.policy.replica import Clique, Replica
+from grove_backends.plan.policy.replica import Clique, Replica, roles_of
 
 _RESTART = Waiting("HeldBack", "a pod was lost, and all of its peers are to restart with it")
 _OLD_PODS = Waiting("Terminating", "new pods wait until all of their predecessors have gone")
+_DOMAIN = Waiting("HeldBack", "it waits until another stage has chosen the required domain")
 
 
 def intents(replica: Replica) -> Iterator[Intent]:
-    for cliques in peers_of(replica).values():
+    scopes = peers_of(replica)
+    chooser = _chooser_of_domain(replica, scopes.values())
+    for cliques in scopes.values():
         lacking = [clique for clique in cliques if clique.role.filled < clique.role.size]
-        if lacking and (why := _obstacle(replica, cliques)):
+        follows = chooser is not None and chooser is not cliques
+        if lacking and (why := _obstacle(replica, cliques) or (_DOMAIN if follows else None)):
+            restarting = roles_of(cliques) if why is _RESTART and not replica.job else ()
             by_gang: dict[Gang, list[Role]] = {}
             for clique in lacking:
                 by_gang.setdefault(clique.gang, []).append(clique.role)
-            yield from (Withhold(gang, roles, why) for gang, roles in by_gang.items())
+            yield from (Withhold(g, roles, why, restarting) for g, roles in by_gang.items())
+
+
+def _chooser_of_domain(
+    replica: Replica, stages: Iterable[Sequence[Clique]]
+) -> Sequence[Clique] | None:
+    """Stages that started side by side would each choose their own."""
+    if not (replica.job and replica.lacks_domain):
+        return None
+    unplaced = (s for s in stages if any(c.gang is replica.base and c.role.unfinished for c in s))
+    return max(unplaced, key=lambda stage: any(c.role.members for c in stage), default=None)
 
 
 def _obstacle(replica: Replica, cliques: Sequence[Clique]) -> Waiting | None:

@@ -1,7 +1,11 @@
 """What becomes of a job when its pods end."""
 
+from dataclasses import replace
+
 from grove_backends.objects import kinds
 from grove_backends.objects.conditions import find
+from grove_backends.plan.edits.undo import undone
+from grove_backends.plan.world import World
 from tests.support.jobs import (
     FAIL_ON_42,
     IGNORE_DISRUPTION,
@@ -15,14 +19,15 @@ from tests.support.jobs import (
     restarted,
     standing,
 )
+from tests.support.manifests import binding
 from tests.support.model import is_live
-from tests.support.replicas import BASE, PREFIX, settled, short, table
+from tests.support.replicas import BASE, PREFIX, WORLD, Scene, settled, short, table
 from tests.support.sets import clique, group
 
 ONE_RETRY = {"backoffLimit": 1}
 
 
-def with_exits(scene, exits):
+def with_exits(scene, exits, wait=301):
     """For example "w-0=1 w-1=gone". A "!" after the code marks a disruption."""
     for name, how in (word.split("=") for word in exits.split()):
         if how == "gone":
@@ -31,7 +36,7 @@ def with_exits(scene, exits):
             evict(scene, PREFIX + name)
         else:
             report(scene, PREFIX + name, exited(int(how.rstrip("!")), disrupted="!" in how))
-    scene.settle(wait=301)
+    scene.settle(wait=wait)
     return scene
 
 
@@ -246,3 +251,150 @@ def test_a_replica_that_has_succeeded_outlives_all_its_objects():
     del scene.objects[kinds.GANG][BASE], scene.objects[kinds.CLIQUE]["s-0-w"]
 
     assert [*scene.run().pods] == ["s-1-w-0"]
+
+
+TRAINED = "train-0=0 train-1=0"
+TIMEOUT = {"scheduleTimeoutSeconds": 60}
+
+
+def edited(scene, **spec):
+    scene.patch(kinds.SET, "s", {"spec": spec})
+    return scene.run()
+
+
+@table("no_room, freed", {"one has no node": ("export", ""), "one is split": ("eval-1", "eval")})
+def test_a_timeout_frees_only_the_stage_that_is_partly_placed(no_room, freed):
+    scene = with_exits(settled(pipeline(schedulingPolicy=TIMEOUT), no_room), TRAINED, 0)
+    before = scene.uids()
+
+    replaced = scene.after(62).run().replaced_since(before).split()
+
+    assert {name.partition("-")[0] for name in replaced} == {*freed.split()}
+
+
+def test_a_stages_scaled_gangs_do_not_wait_for_another_stage():
+    scene = settled(pipeline(groups=[group("g", ["eval"], 2)]), no_room="export")
+
+    assert "g-1-eval-0" in live(with_exits(scene, TRAINED))
+
+
+@table("between", {"a resume": "suspend", "a finished pod goes": "finish"})
+def test_container_restarts_outlast_their_pods(between):
+    scene = settled(job(clique("w", 2, pod=ON_FAILURE), policy={"backoffLimit": 2}))
+    report(scene, "s-0-w-0", restarted(2))
+    if between == "suspend":
+        edited(edited(scene.run(), suspend=True), suspend=False)
+    else:
+        with_exits(with_exits(scene.run(), "w-0=0"), "w-0=gone")
+
+    report(scene, "s-0-w-1", restarted(1))
+
+    assert standing(scene.run().owner) == ("Failed", 1, 3)
+
+
+def test_a_member_that_is_added_to_a_finished_group_runs():
+    cliques = [clique("a"), clique("e", dependsOn=["a"])]
+    scene = settled(job(*cliques, groups=[group("g", "a", 2)]))
+    edited(scene, **job(*cliques, clique("n"), groups=[group("g", "an", 2)])["spec"])
+
+    assert live(with_exits(scene, "g-0-a-0=0 g-1-a-0=0")) == "e-0 g-0-n-0 g-1-n-0"
+    assert ending(with_exits(scene, "e-0=0 g-0-n-0=0 g-1-n-0=0").owner) == "Succeeded"
+
+
+def test_a_last_pod_that_succeeds_as_the_job_is_suspended_completes_it():
+    scene = settled(job(clique("w")))
+    scene.patch(kinds.SET, "s", {"spec": {"suspend": True}})
+    scene.run_until(lambda found: found.spec().get("suspended"))
+
+    assert ending(with_exits(scene, "w-0=0").owner) == "Succeeded"
+    assert live(edited(scene, suspend=False)) == ""
+
+
+def test_an_attempt_keeps_its_size_without_its_revision():
+    scene = settled(job())
+    before = scene.uids()
+    edited(scene, **job(clique("w", 2))["spec"]).objects[kinds.REVISION].clear()
+    scene.restart_operator()
+
+    assert scene.run().uids() == before
+    assert ending(with_exits(scene, "w-0=0 w-1=0").owner) is None
+
+
+def test_an_undo_takes_back_a_jobs_counts_too():
+    scene = settled(job())
+    first = scene.run().memory.running
+    edited(scene, **job(clique("w", 2, image="app:2"))["spec"])
+
+    template, _ = undone(first, scene.owner["spec"], scene.memory.running)
+
+    assert "pendingChange" not in edited(scene, template=template).owner["status"]["job"]
+
+
+def test_a_retry_does_not_take_an_edit_that_the_backend_refuses():
+    scene = settled(job(clique("w"), backend="kueue", policy=ONE_RETRY))
+    too_many = [clique(f"c{index}") for index in range(19)]
+
+    edited(scene, template={"cliques": too_many})
+
+    assert find(scene.owner, "Translated")["reason"] == "TooManyRoles"
+    assert live(with_exits(scene, "w-0=1")) == "w-0"
+
+
+def test_one_stage_chooses_the_required_domain_for_all():
+    scene = Scene(pipeline(topologyConstraint={"pack": {"required": "rack"}}), racked_world())
+    scene.bindings = {"b": binding("b")}
+    scene.no_room = "eval"
+    assert live(with_exits(scene.run(), TRAINED, 0)) == "eval-0 eval-1"
+
+    scene.no_room = ""
+
+    assert (
+        "=r1" in scene.run().pods["s-0-export-0"]["metadata"]["annotations"]["grove.io/pinned-to"]
+    )
+
+
+def racked_world():
+    keys = {level["key"]: "r1" for level in binding("b")["spec"]["levels"]}
+    return World(WORLD.registry, replace(WORLD.cluster, offline=False), node_labels=lambda _: keys)
+
+
+def test_a_replica_that_has_succeeded_is_not_waited_for():
+    scene = settled(job(clique("a"), clique("w"), replicas=2, policy={"successCliques": ["a"]}))
+
+    assert find(with_exits(scene, "a-0=0").owner, "Ready")["status"] == "True"
+
+
+def test_the_last_failure_is_of_any_replica():
+    scene = settled(job(clique("a"), replicas=2, policy={"backoffLimit": 3}))
+    with_exits(with_exits(scene, "a-0=1"), "a-0=2")
+    report(scene, "s-1-a-0", exited(3))
+
+    assert scene.run().owner["status"]["job"]["lastFailure"].endswith("code 3")
+
+
+def test_claims_go_with_their_stage_and_with_a_suspension():
+    def sharing(scope):
+        return {"resourceSharing": [{"name": "gpu", "scope": scope}]}
+
+    requests = [{"name": "gpu", "exactly": {"deviceClassName": "gpu"}}]
+    template = {"name": "gpu", "templateSpec": {"spec": {"devices": {"requests": requests}}}}
+    cliques = clique("a", **sharing("PerReplica")), clique("b", dependsOn=["a"])
+    scene = settled(
+        job(
+            *cliques,
+            groups=[group("g", "b", **sharing("AllReplicas"))],
+            resourceClaimTemplates=[template],
+            **sharing("AllReplicas"),
+        )
+    )
+    claims = scene.objects[kinds.CLAIM]
+    assert sorted(claims) == ["s-0-a-0-gpu", "s-all-gpu"]
+
+    with_exits(scene, "a-0=0")
+    assert sorted(claims) == ["s-0-g-all-gpu", "s-all-gpu"]
+    edited(scene, suspend=True)
+    assert not claims
+    edited(scene, suspend=False)
+    assert sorted(claims) == ["s-0-g-all-gpu", "s-all-gpu"]
+    with_exits(scene, "g-0-b-0=1")
+    assert not claims

@@ -2,6 +2,7 @@ from grove_backends.objects import kinds
 from grove_backends.plan.policy import together
 from tests.support.jobs import report, restarted
 from tests.support.replicas import grouped, settled, table
+from tests.support.sets import clique, group, pcs
 
 UNIT = "restart x-1-b x-1-c"
 
@@ -71,3 +72,16 @@ def test_a_role_that_is_joining_restarts_nothing():
     scene.run_until(lambda s: s.pods.get("s-0-new-0", {"spec": {}})["spec"].get("nodeName"))
 
     assert scene.with_pods("new-0=failed").asked_by(together) == []
+
+
+def test_a_pod_comes_back_alone_if_the_restart_would_not_fit_the_quota():
+    groups = [group("x", "w", restartTogether="OnPodLoss")]
+    scene = settled(pcs(clique("w", 2), groups=groups))
+    scene.pod_quota = 2
+    bigger = pcs(clique("w", 4, 4, image="app:2"), groups=groups)
+    scene.patch(kinds.SET, "s", {"spec": bigger["spec"]})
+    before = scene.run().uids()
+
+    scene.with_pods("x-0-w-0=gone").run()
+
+    assert (scene.replaced_since(before), len(scene.pods)) == ("x-0-w-0", 2)
