@@ -21,6 +21,7 @@ from grove_backends.api.rules import (
     bindings,
     children,
     claims,
+    frameworks,
     gangs,
     jobs,
     paths,
@@ -86,6 +87,7 @@ def review(manifest: Obj, previous: Obj | None = None) -> Review:
         *jobs.warn(written),
         *startup.warn(spec),
         *pods.warn(name, spec),
+        *frameworks.warn(spec, newer_fields(_annotations(manifest))),
     ]
     # Only for a new set: kubectl edits any set as v1beta1, whichever version it was written in.
     if old is None and manifest.get("apiVersion") == f"{GROUP}/{BETA}":
@@ -164,6 +166,7 @@ def _check_set(manifest: Obj, written: SetSpec, spec: SetSpec) -> Iterator[Probl
     yield from topology.check(spec)
     yield from scheduling.check(paths.TEMPLATE, spec.template)
     yield from pods.check(spec, newer)
+    yield from frameworks.check(name, _text(manifest, "namespace") or "default", spec, newer)
 
 
 def _resolve(written: SetSpec, old: SetSpec | None) -> SetSpec:

@@ -37,6 +37,9 @@ JOINING = "grove.io/joining"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 MAY_START = "grove.io/may-start"
 NEWER_FIELDS = "grove.io/newer-fields"
+FRAMEWORK = "grove.io/framework"
+RANKS = "grove.io/ranks"
+HOST_FILE = "grove.io/mpi-hostfile"
 
 # The init container that waits for MAY_START to read "true".
 WAITER_CONTAINER = "grove-initc"

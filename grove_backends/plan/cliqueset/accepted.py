@@ -7,6 +7,7 @@ from itertools import pairwise
 from grove_backends.api import labels, limits, names
 from grove_backends.api.base import dump
 from grove_backends.api.durations import parse_duration
+from grove_backends.api.frameworks import with_ranks
 from grove_backends.api.podcliqueset import CliqueTemplate, SetSpec, TopologyConstraint
 from grove_backends.api.rolling_update import surge_of
 from grove_backends.api.rules import sizes
@@ -160,7 +161,7 @@ class Accepted:
         priority = self.template.priority_class_name
         return {
             name: as_adopted(pod_template(clique, priority), self.adopted)
-            for name, clique in self.cliques.items()
+            for name, clique in with_ranks(self.template).items()
         }
 
     @cached_property

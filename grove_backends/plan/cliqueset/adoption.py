@@ -92,7 +92,7 @@ class Orphans:
         if orphan := self._find(kinds.CLIQUE, clique.name):
             plan.adopt(kinds.CLIQUE, orphan, owner_reference(owner), by_owner)
         elif pods := self._pods.get(clique.name):
-            needed = self._size_for(clique, pods)
+            needed = 0 if clique.has_framework else self._size_for(clique, pods)
             if clique.stored is None:
                 sized = clique._replace(replicas=max(needed, clique.size))
                 template = layout.accepted.pod_template(clique.template.name)

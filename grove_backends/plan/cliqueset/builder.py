@@ -29,6 +29,7 @@ from grove_backends.plan.cliqueset.layout import (
     GangLayout,
     GroupLayout,
     Layout,
+    has_framework,
 )
 from grove_backends.plan.cliqueset.runs import read_standing
 from grove_backends.plan.cliqueset.shape import Shape
@@ -193,7 +194,9 @@ class _Builder:
         unit: Unit | None = None,
     ) -> CliqueLayout:
         stored = self._own(kinds.CLIQUE, name, group.stored if group else self._owner)
-        replicas = self._replicas(name, stored, template.spec.replicas)
+        replicas = template.spec.replicas
+        if not has_framework(template, group):
+            replicas = self._replicas(name, stored, replicas)
         # While the PodClique is out of sight, nothing says that its pods should be fewer.
         known = stored or self._accepted.job
         size = replicas if known else self._named[gang.name].get(name, replicas)
@@ -240,7 +243,9 @@ class _Builder:
     def _keeping(self, clique: CliqueLayout, kept: Counts | None) -> CliqueLayout:
         if kept is None:
             return clique
-        replicas = self._replicas(clique.name, clique.stored, kept.replicas)
+        replicas = kept.replicas
+        if not clique.has_framework:
+            replicas = self._replicas(clique.name, clique.stored, replicas)
         size = _with_extras(clique.stored, replicas)
         minimum = kept.min_available
         return clique._replace(replicas=replicas, size=size, min_available=minimum, kept=kept)

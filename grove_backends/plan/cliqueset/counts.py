@@ -21,8 +21,8 @@ def kept_counts(
     """A clique's name, the counts that it keeps if any, and whether it must wait for new ones."""
     scopes: dict[str, list[CliqueLayout]] = defaultdict(list)
     for clique in cliques if accepted.rolling else ():
-        if accepted.extra_first or clique.group:
-            scopes["" if accepted.extra_first else clique.unit].append(clique)
+        if accepted.extra_first or clique.group or clique.has_framework:
+            scopes["" if accepted.extra_first else clique.unit or clique.name].append(clique)
     edited = [scope for scope in scopes.values() if any(map(_earlier, scope))]
     pods: dict[str, list[Pod]] = defaultdict(list)
     for pod in observed.pods.values() if edited else ():

@@ -41,6 +41,11 @@ class GroupLayout(NamedTuple):
         return min(self.template.min_available, self.size - self.extra)
 
 
+def has_framework(clique: CliqueTemplate, group: GroupLayout | None) -> bool:
+    """Its pods are then told how many they are, so only the template may change that."""
+    return (group.template if group else clique).framework is not None
+
+
 class Counts(NamedTuple):
     """What a clique's template says of its size."""
 
@@ -74,6 +79,10 @@ class CliqueLayout(NamedTuple):
     @property
     def extra(self) -> int:
         return max(0, self.size - self.replicas) if self.stored and not self.over_limit else 0
+
+    @property
+    def has_framework(self) -> bool:
+        return has_framework(self.template, self.group)
 
     @property
     def unit(self) -> str:

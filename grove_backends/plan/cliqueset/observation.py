@@ -134,7 +134,7 @@ def _request(layout: Layout, gang: GangLayout, restarts: int, strays: Set[str]) 
             clique.stored,
             accepted.pod_template(clique.template.name).hash,
             clique_labels(layout, clique),
-            indexed=clique.group is not None,
+            indexed=clique.group is not None or clique.has_framework,
             offset=offset,
             extra=clique.extra,
             strays=strays,

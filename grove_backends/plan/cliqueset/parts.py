@@ -51,6 +51,8 @@ class PartReader(NamedTuple):
     def standalone(self, found: Found) -> Clique:
         clique, role = found.layout, found.role
         pace = self._pace(clique.template.rolling_update, role.size - clique.extra, role.minimum)
+        if clique.has_framework:
+            pace = pace._replace(max_unavailable=max(1, role.size), together=True)
         update, young = progress.CliqueProgress(), self._young(role)
         if self._rolls(clique.presence):
             gone = (o for o in role.others if o.pod_index is None and o.state is not State.STUCK)

@@ -11,6 +11,7 @@ from grove_backends.objects.meta import child, child_labels
 from grove_backends.objects.writes import Witness, witness
 from grove_backends.plan.cliqueset import claims
 from grove_backends.plan.cliqueset.children import clique_labels
+from grove_backends.plan.cliqueset.frameworks import peers_of
 from grove_backends.plan.cliqueset.layout import CliqueLayout, Layout
 from grove_backends.plan.cliqueset.observation import Observation
 from grove_backends.plan.cliqueset.small_domains import SmallDomains
@@ -64,6 +65,10 @@ class ReplicaWorkload:
             claim = {"name": claims.MNNVL_CLAIM, "resourceClaimTemplateName": domain}
             spec = _with_claim(spec, claim, gpu_only=True)
         return spec
+
+    def pod_annotations(self, role: Role, common: Obj, index: int) -> Obj:
+        peers = peers_of(self._layout, self.cliques[role.name], common, self._world.settings)
+        return peers.annotations(index) if peers else {}
 
     def pins(self, role: Role) -> Mapping[str, str]:
         return self._seen.cliques[role.name].pins
@@ -138,6 +143,8 @@ def common_pod(
 ) -> Obj:
     """All that a clique's pods share. `may_start` is None if it starts after no other."""
     spec = {**template.pod_spec, "subdomain": names.replica(layout.accepted.name, layout.index)}
+    if peers := peers_of(layout, clique, template.annotations, settings):
+        spec = peers.pod_spec(spec)
     variables = _variables(layout, clique, settings)
     ours = {variable["name"] for variable in variables}
     for field in _CONTAINER_LISTS:

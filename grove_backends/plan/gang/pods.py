@@ -8,6 +8,7 @@ from grove_backends.api.types import Obj
 from grove_backends.backends.core.translation import Translation
 from grove_backends.backends.marks import Marks, require_node_label
 from grove_backends.objects import kinds
+from grove_backends.objects.meta import annotations_of
 from grove_backends.objects.writes import Plan, Witness
 from grove_backends.plan.gang.model import Classified, Gang, Role, State
 from grove_backends.plan.gang.observed import Observed
@@ -45,6 +46,8 @@ def at_index(pod: Obj, role: Role, index: int, workload: Workload) -> Obj:
         "name": role.pod_names[index],
         "labels": {**pod["metadata"]["labels"], **index_labels(index, role.request.offset)},
     }
+    if own := workload.pod_annotations(role, common := annotations_of(pod), index):
+        metadata["annotations"] = {**common, **own}
     spec = {**workload.pod_spec(role, pod["spec"], index), "hostname": names.pod(role.name, index)}
     return {**pod, "metadata": metadata, "spec": spec}
 

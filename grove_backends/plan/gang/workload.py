@@ -33,6 +33,9 @@ class Workload(Protocol):
     def pod_spec(self, role: Role, common: Obj, index: int) -> Obj:
         """`common` with what belongs to the pod of one index."""
 
+    def pod_annotations(self, role: Role, common: Obj, index: int) -> Obj:
+        """What the pod of one index has beside the `common` annotations."""
+
     def pins(self, role: Role) -> Mapping[str, str]:
         """The node labels that a new pod must match."""
 

@@ -100,6 +100,8 @@ class Pace(NamedTuple):
     strict: bool = False
     deadline_seconds: float | None = None
     max_surge: int = 0
+    # Its pods are one program, so those that are left serve nothing without the others.
+    together: bool = False
 
 
 DEFAULT_PACE = Pace()

@@ -179,6 +179,8 @@ class CliqueUpdate(Update):
         if unbound := [member.pod for member in role.outdated if member.state is State.PENDING]:
             yield Replace(gang=gang, role=role, pods=unbound)
         unready = [m.pod for m in role.outdated if m.state in (State.STARTING, State.FAILING)]
+        if self.pace.together and len(self.outdated) < role.size:
+            unready += [m.pod for m in role.outdated if m.state is State.READY]
         if unready or role.outdated_finished:
             rerun = role.outdated_finished
             yield Replace(
