@@ -5,9 +5,11 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 WHEEL_ARCH ?= $(subst arm64,aarch64,$(shell uname -m))
 FETCHED := wheels/.fetched-$(shell echo $(sort $(WHEEL_ARCH)) | tr ' ' -)
+E2E_FRAMEWORKS ?= pytorch,jax,mpi,mpi4
 BUILD_WHEEL := $(BIN)/python -m hatchling build --target wheel --directory wheels
 
 .PHONY: test test-slow test-fast soak bench churn lint format generate demo constraints wheels e2e e2e-schedulers
+.PHONY: framework-packages e2e-frameworks
 
 test: MARKERS := not slow and not soak
 test-slow: MARKERS := slow and not soak
@@ -63,6 +65,19 @@ $(FETCHED): $(INSTALLED)
 
 e2e: wheels
 	$(BIN)/python -m pytest e2e/kind --timeout 1500 $(PYTEST_ARGS)
+
+e2e-frameworks: wheels framework-packages
+	E2E_FRAMEWORKS=$(E2E_FRAMEWORKS) \
+		$(BIN)/python -m pytest e2e/kind/test_frameworks.py --timeout 1500 $(PYTEST_ARGS)
+
+# From conda-forge, on Linux, with micromamba. After the first run, this downloads nothing.
+framework-packages: $(patsubst %,build/frameworks/%/.fetched,$(shell echo $(E2E_FRAMEWORKS) | tr , ' '))
+
+build/frameworks/%/.fetched: e2e/kind/frameworks/%.txt
+	rm -rf $(@D)
+	micromamba create --yes --quiet --override-channels --channel conda-forge --file $< \
+		--prefix $(abspath $(@D))/packages --relocate-prefix /opt/framework
+	touch $@
 
 # On the cluster that KUBECONFIG names, or with E2E_INSTALL=volcano,kai on a new kind cluster.
 e2e-schedulers: $(INSTALLED) $(if $(E2E_INSTALL),wheels)
