@@ -3,17 +3,15 @@
 Their packages are large, so each runs only if E2E_FRAMEWORKS names it: see `make e2e-frameworks`.
 """
 
-import functools
 import os
 import re
-import shutil
 from pathlib import Path
 
 import pytest
 import yaml
 
 from e2e.support.cluster import NAMESPACE, run
-from e2e.support.kind import ROOT
+from e2e.support.kind import PACKAGES, PACKAGES_ON_NODE
 from e2e.support.waits import condition, eventually, is_true, uids
 from tests.support.pages import block
 
@@ -26,38 +24,58 @@ WEIGHT = f"{1.5 * (1 - 0.9**10):.4f}"
 
 def needs(name):
     if os.environ.get("E2E_KUBECONFIG"):
-        return pytest.mark.skip(reason="its image is loaded only into a new kind cluster")
+        return pytest.mark.skip(reason="only a new kind cluster has the packages")
     reason = f"E2E_FRAMEWORKS does not name {name}; run `make e2e-frameworks`"
     return pytest.mark.skipif(name not in CHOSEN, reason=reason)
 
 
 @pytest.fixture(scope="module")
-def image_of(cluster):
-    @functools.cache
-    def build_and_load(name):
-        folder, tag = ROOT / "build" / "frameworks" / name, f"grove-e2e-{name}:1"
-        assert (folder / ".fetched").exists(), "no packages yet: run `make framework-packages`"
-        shutil.copytree(SOURCES / "scripts", folder / "scripts", dirs_exist_ok=True)
-        base = ["--build-arg", "BASE_IMAGE"] if os.environ.get("BASE_IMAGE") else []
-        run("docker", "build", *base, "--file", SOURCES / "Dockerfile", "--tag", tag, folder)
-        context = cluster.kubectl("config", "current-context").stdout.strip()
-        run("kind", "load", "docker-image", "--name", context.removeprefix("kind-"), tag)
-        return tag
-
-    return build_and_load
+def trainer_image(cluster):
+    tag = "grove-e2e-trainer:1"
+    base = ["--build-arg", "BASE_IMAGE"] if os.environ.get("BASE_IMAGE") else []
+    run("docker", "build", *base, "--tag", tag, SOURCES)
+    context = cluster.kubectl("config", "current-context").stdout.strip()
+    run("kind", "load", "docker-image", "--name", context.removeprefix("kind-"), tag)
+    return tag
 
 
 @pytest.fixture
-def example(cluster, workloads, image_of):
+def example(cluster, workloads, trainer_image):
     """The examples run as root, as most training images do."""
     level = {"pod-security.kubernetes.io/enforce": "baseline"}
     cluster.patch(NAMESPACE, workloads.namespace, {"metadata": {"labels": level}})
 
     def load(framework, packages):
+        assert (PACKAGES / packages / ".fetched").exists(), "run `make framework-packages` first"
         text = block(PAGE, "yaml", f"framework: {framework}")
-        return yaml.safe_load(text.replace("registry.example.com/trainer:1", image_of(packages)))
+        manifest = yaml.safe_load(text.replace("registry.example.com/trainer:1", trainer_image))
+        folder = f"{PACKAGES_ON_NODE}/{packages}/packages"
+        mount(workloads, manifest, "packages", folder, at="/opt/framework")
+        return manifest
 
     return load
+
+
+def mount(workloads, manifest, name, folder, at):
+    """Gives every pod a folder of the only node. At this level a pod cannot name one itself."""
+    claim, size = f"{workloads.namespace}-{name}", {"storage": "1Gi"}
+    specs = {
+        "PersistentVolume": {
+            "capacity": size,
+            "hostPath": {"path": folder, "type": "DirectoryOrCreate"},
+            "claimRef": {"namespace": workloads.namespace, "name": claim},
+        },
+        "PersistentVolumeClaim": {"resources": {"requests": size}, "volumeName": claim},
+    }
+    for kind, spec in specs.items():
+        spec.update(accessModes=["ReadWriteMany"], storageClassName="")
+        obj = {"apiVersion": "v1", "kind": kind, "metadata": {"name": claim}, "spec": spec}
+        workloads.apply(obj)
+    for clique in manifest["spec"]["template"]["cliques"]:
+        pod = clique["spec"]["podSpec"]
+        volume = {"name": name, "persistentVolumeClaim": {"claimName": claim}}
+        pod.setdefault("volumes", []).append(volume)
+        pod["containers"][0].setdefault("volumeMounts", []).append({"name": name, "mountPath": at})
 
 
 def logs(workloads):
@@ -98,33 +116,15 @@ def test_a_pytorch_job_does_an_all_reduce_and_completes(workloads, example, prog
         assert f"from step 0 to weight {WEIGHT}" in printed[f"train-0-worker-{rank}"]
 
 
-def shared_folder(cluster, namespace):
-    """A volume on the only node, which outlives the pods."""
-    size = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
-    folder = {"path": f"/tmp/{namespace}", "type": "DirectoryOrCreate"}
-    specs = {
-        "PersistentVolume": {"capacity": {"storage": "1Mi"}, "hostPath": folder},
-        "PersistentVolumeClaim": {
-            "resources": {"requests": {"storage": "1Mi"}},
-            "volumeName": namespace,
-        },
-    }
-    for kind, spec in specs.items():
-        obj = {"apiVersion": "v1", "kind": kind, "metadata": {"name": namespace}}
-        cluster.create({**obj, "spec": {**size, **spec}}, namespace)
-    return {"persistentVolumeClaim": {"claimName": namespace}}
-
-
 @needs("pytorch")
-def test_a_pytorch_job_that_loses_a_rank_resumes_from_its_checkpoint(cluster, workloads, example):
+def test_a_pytorch_job_that_loses_a_rank_resumes_from_its_checkpoint(workloads, example):
     """Two cliques of a group, with one pod each and two processes a pod."""
     manifest = example("PyTorch", "pytorch")
     template = manifest["spec"]["template"]
     pod = template["cliques"][0]["spec"]["podSpec"]
     variables = {"PET_NPROC_PER_NODE": "2", "CHECKPOINT": "/data/last.pt", "STAY_AT_STEP": "4"}
     pod["containers"][0]["env"] = [{"name": k, "value": v} for k, v in variables.items()]
-    pod["containers"][0]["volumeMounts"] = [{"name": "data", "mountPath": "/data"}]
-    pod["volumes"] = [{"name": "data", **shared_folder(cluster, workloads.namespace)}]
+    mount(workloads, manifest, "data", f"/tmp/{workloads.namespace}", at="/data")
     template["cliques"] = [{"name": name, "spec": {"podSpec": pod}} for name in ("tail", "head")]
     group = {"name": "g", "cliqueNames": ["head", "tail"], "framework": "PyTorch"}
     template["podCliqueScalingGroups"] = [group]
@@ -164,7 +164,7 @@ def test_a_jax_job_initialises_across_its_pods(workloads, example):
 def mpi_job(request, cluster, workloads, example, tmp_path):
     """The example, once the page's commands have made its keys."""
     manifest = example("MPI", request.param)
-    tools = ROOT / "build" / "frameworks" / request.param / "packages" / "bin"
+    tools = PACKAGES / request.param / "packages" / "bin"
     set_up = f"""
         cd '{tmp_path}'
         PATH="$PATH:{tools}"

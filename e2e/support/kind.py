@@ -10,6 +10,8 @@ from pathlib import Path
 from e2e.support.cluster import run
 
 ROOT = Path(__file__).parents[2]
+# What `make framework-packages` fetches, and where the node has it.
+PACKAGES, PACKAGES_ON_NODE = ROOT / "build" / "frameworks", "/frameworks"
 
 
 def build_image(*tags: str) -> None:
@@ -31,11 +33,14 @@ def kind_cluster(kubeconfig: Path, *images: str) -> Iterator[str]:
         "controllerManager": no_election,
         "scheduler": no_election,
     }
-    config = {
+    config: dict[str, object] = {
         "apiVersion": "kind.x-k8s.io/v1alpha4",
         "kind": "Cluster",
         "kubeadmConfigPatches": [json.dumps(patch)],
     }
+    if os.environ.get("E2E_FRAMEWORKS") and PACKAGES.exists():
+        mount = {"hostPath": str(PACKAGES), "containerPath": PACKAGES_ON_NODE, "readOnly": True}
+        config["nodes"] = [{"role": "control-plane", "extraMounts": [mount]}]
     try:
         create = ["kind", "create", "cluster", *ours, *node, "--wait=5m", "--config=-"]
         run(*create, stdin=json.dumps(config), timeout=900)

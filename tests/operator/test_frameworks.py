@@ -30,8 +30,8 @@ def sizes(cluster):
     return {*told, len(hosts)}
 
 
-def test_a_resize_replaces_each_program_and_a_scale_is_put_back(cluster):
-    before = start(cluster, programs(3), 11)
+def test_a_resize_replaces_each_program_and_a_scale_is_put_back(cluster, watch):
+    before = start(cluster, programs(3), 11, watch)
     assert sizes(cluster) == {3}
 
     cluster.patch("pclq", "s-0-t", {"spec": {"replicas": 1}})
