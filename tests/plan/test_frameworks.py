@@ -11,6 +11,7 @@ from grove_backends.api import labels
 from grove_backends.api.frameworks import Part, Ranks, read_ranks
 from grove_backends.objects import kinds
 from grove_backends.objects.meta import annotations_of, labels_of
+from tests.support.jobs import exited, job, report
 from tests.support.model import Model, is_live, is_serving, replica_of, uid, world
 from tests.support.pages import block
 from tests.support.sets import clique, group, pcs, with_clique, with_image
@@ -217,6 +218,34 @@ def test_a_paused_program_keeps_its_size_and_gives_it_to_a_replacement(shape, lo
     assert len(uids(model) - before) == 1
 
 
+@pytest.mark.parametrize("shape", [alone, grouped])
+def test_a_paused_program_that_is_made_anew_has_as_many_pods_as_they_are_told(shape):
+    model = running(shape(3))
+    edit(model, shape(5, strategy={"paused": True}, replicas=2))
+    model.settle()
+
+    for name in list(model.pods):
+        model.delete(kinds.POD, name)
+    model.settle()
+
+    assert places(model, "s-0-") == places(model, "s-1-") == whole(3)
+
+
+@pytest.mark.parametrize("shape", [alone, grouped])
+@pytest.mark.parametrize("size", [2, 5])
+@pytest.mark.parametrize("rounds", range(1, 9))
+def test_a_pause_at_any_point_of_a_resize_leaves_a_whole_program(shape, size, rounds):
+    model = running(shape(3))
+    edit(model, shape(size))
+    for _ in range(rounds):
+        model.round()
+
+    edit(model, shape(size, strategy={"paused": True}))
+    model.settle()
+
+    assert places(model) in (whole(3), whole(size))
+
+
 @pytest.mark.parametrize(("shape", "name"), [(alone, "s-0-w"), (grouped, "s-0-g-0-w")])
 @pytest.mark.parametrize("size", [1, 7])
 def test_a_scale_of_the_podclique_is_put_back(shape, name, size):
@@ -259,6 +288,35 @@ def test_orphans_of_a_larger_clique_do_not_hold_up_a_smaller_one():
     model.orphan(kinds.CLIQUE, "s-0-w")
     model.settle()
     assert places(model) == whole(2)
+
+
+@pytest.mark.parametrize("shape", [alone, grouped])
+def test_a_job_takes_a_new_size_with_its_next_attempt(shape):
+    def sized(size):
+        return {"spec": shape(size)["spec"] | {"runPolicy": {"backoffLimit": 1}}}
+
+    model = running(shape(3) | sized(3))
+    before = uids(model)
+    edit(model, sized(2))
+    model.settle()
+    assert uids(model) == before
+
+    report(model, min(model.pods), exited(1))
+    model.settle(wait=60)
+    assert places(model) == whole(2)
+
+
+def test_each_stage_of_a_job_is_a_program_of_its_own():
+    second = clique("b", 3, framework="PyTorch", dependsOn=["a"])
+    model = running(job(clique("a", 2, framework="PyTorch"), second))
+    assert places(model) == whole(2)
+
+    for name in list(model.pods):
+        report(model, name, exited(0))
+    model.settle()
+
+    assert places(model) == whole(3)
+    assert variables(model.pods["s-0-b-2"])["MASTER_ADDR"] == f"s-0-b-0.{SERVICE}"
 
 
 def test_a_framework_changes_no_other_cliques_hash():

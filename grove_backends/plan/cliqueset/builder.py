@@ -21,7 +21,7 @@ from grove_backends.objects.meta import (
     status_of,
 )
 from grove_backends.plan.cliqueset.accepted import Accepted
-from grove_backends.plan.cliqueset.counts import kept_counts
+from grove_backends.plan.cliqueset.counts import frozen_counts, kept_counts
 from grove_backends.plan.cliqueset.extras import stored_extras
 from grove_backends.plan.cliqueset.layout import (
     CliqueLayout,
@@ -85,7 +85,7 @@ def lay_out(
         older = group.previous and group.previous.groups.get(group_template.name)
         members = (older or group_template).clique_names
         builder.add_units(group, units.of(group.name, group_template, size, members))
-    kept_replicas = builder.keep_counts(stuck_before)
+    kept_replicas = builder.keep_counts(stuck_before, shape.previous, frozen=frozen)
     builder.refuse_growth_beyond_limits(group_per_spare)
     return Layout(
         accepted,
@@ -226,14 +226,20 @@ class _Builder:
             return follow_template(stored, usual)
         return self._copied.get(name.removeprefix(f"{self.gangs[0].name}-"), usual)
 
-    def keep_counts(self, stuck_before: float) -> dict[str, int]:
-        cliques = (clique for gang in self.gangs for clique in gang.cliques)
+    def keep_counts(
+        self, stuck_before: float, previous: Accepted | None, *, frozen: bool
+    ) -> dict[str, int]:
+        cliques = [clique for gang in self.gangs for clique in gang.cliques]
         found = {
             name: (kept, draining)
             for name, kept, draining in kept_counts(
                 self._accepted, cliques, self._observed, stuck_before
             )
         }
+        for clique in cliques if frozen else ():
+            kept, draining = found.get(clique.name, (None, False))
+            if kept is None and (told := frozen_counts(clique, previous)):
+                found[clique.name] = told, draining
         for gang in self.gangs if found else ():
             for position, clique in enumerate(gang.cliques):
                 kept, draining = found.get(clique.name, (None, False))

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from grove_backends.api import labels
+from grove_backends.api.frameworks import read_ranks
 from grove_backends.objects.meta import annotations_of, number
 from grove_backends.plan.cliqueset.accepted import Accepted
 from grove_backends.plan.cliqueset.layout import CliqueLayout, Counts
@@ -35,6 +36,24 @@ def kept_counts(
         leaving = all(pod.deleted_at is not None for pod in outdated)
         for clique in scope if outdated else ():
             yield clique.name, None if _is_too_large(clique, pods) else _earlier(clique), leaving
+
+
+def frozen_counts(clique: CliqueLayout, previous: Accepted | None) -> Counts | None:
+    """Under a framework, a frozen clique has as many pods as its template tells them there are.
+
+    That holds with no outdated pod left. `previous` is what new standalone cliques are made from.
+    """
+    name, spec = clique.template.name, clique.template.spec
+    if clique.stored:
+        notes, minimum = annotations_of(clique.stored), clique.stored["spec"].get("minAvailable")
+    elif (older := clique.group.previous if clique.group else previous) and name in older.cliques:
+        notes, minimum = older.templates[name].annotations, older.cliques[name].spec.min_available
+    else:
+        return None
+    if (ranks := read_ranks(notes)) is None:
+        return None
+    replicas = sum(part.pods for part in ranks.parts if part.clique == name)
+    return Counts(replicas, minimum) if replicas != spec.replicas else None
 
 
 def _earlier(clique: CliqueLayout) -> Counts | None:

@@ -50,7 +50,7 @@ def _while_frozen(layout: Layout, clique: CliqueLayout, role: Role) -> PodTempla
         old = [member for member in role.outdated if member.template_hash != role.request.latest]
         if old:
             wanted = min(old, key=lambda member: member.pod.created_at).template_hash
-        elif role.filled < role.size:
+        elif role.filled < role.size and not clique.has_framework:
             wanted = status_of(clique.stored).get("currentPodTemplateHash", wanted)
     if found := layout.accepted.earlier_templates.get(wanted):
         return found
