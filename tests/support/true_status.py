@@ -136,7 +136,8 @@ def _may_keep_size(owner, meta):
     """A world size changes with the template, and so not before the update is over."""
     updating = _extras(owner) or owner["status"]["updatedReplicas"] < owner["spec"]["replicas"]
     surges = owner["spec"].get("updateStrategy", {}).get("maxSurge")
-    return updating and (surges or labels.GROUP in meta["labels"])
+    ranked = labels.GROUP in meta["labels"] or labels.FRAMEWORK in meta.get("annotations", {})
+    return updating and (surges or ranked)
 
 
 def _extras(owner):

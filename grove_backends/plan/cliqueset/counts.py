@@ -5,7 +5,7 @@ serves before anything stands in for it.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from grove_backends.api import labels
 from grove_backends.api.frameworks import read_ranks
@@ -44,6 +44,7 @@ def frozen_counts(clique: CliqueLayout, previous: Accepted | None) -> Counts | N
     That holds with no outdated pod left. `previous` is what new standalone cliques are made from.
     """
     name, spec = clique.template.name, clique.template.spec
+    notes: Mapping[str, str]
     if clique.stored:
         notes, minimum = annotations_of(clique.stored), clique.stored["spec"].get("minAvailable")
     elif (older := clique.group.previous if clique.group else previous) and name in older.cliques:
