@@ -5,9 +5,10 @@ serves before anything stands in for it.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from grove_backends.api import labels
+from grove_backends.api.frameworks import read_ranks
 from grove_backends.objects.meta import annotations_of, number
 from grove_backends.plan.cliqueset.accepted import Accepted
 from grove_backends.plan.cliqueset.layout import CliqueLayout, Counts
@@ -21,8 +22,8 @@ def kept_counts(
     """A clique's name, the counts that it keeps if any, and whether it must wait for new ones."""
     scopes: dict[str, list[CliqueLayout]] = defaultdict(list)
     for clique in cliques if accepted.rolling else ():
-        if accepted.extra_first or clique.group:
-            scopes["" if accepted.extra_first else clique.unit].append(clique)
+        if accepted.extra_first or clique.group or clique.has_framework:
+            scopes["" if accepted.extra_first else clique.unit or clique.name].append(clique)
     edited = [scope for scope in scopes.values() if any(map(_earlier, scope))]
     pods: dict[str, list[Pod]] = defaultdict(list)
     for pod in observed.pods.values() if edited else ():
@@ -35,6 +36,25 @@ def kept_counts(
         leaving = all(pod.deleted_at is not None for pod in outdated)
         for clique in scope if outdated else ():
             yield clique.name, None if _is_too_large(clique, pods) else _earlier(clique), leaving
+
+
+def frozen_counts(clique: CliqueLayout, previous: Accepted | None) -> Counts | None:
+    """Under a framework, a frozen clique has as many pods as its template tells them there are.
+
+    That holds with no outdated pod left. `previous` is what new standalone cliques are made from.
+    """
+    name, spec = clique.template.name, clique.template.spec
+    notes: Mapping[str, str]
+    if clique.stored:
+        notes, minimum = annotations_of(clique.stored), clique.stored["spec"].get("minAvailable")
+    elif (older := clique.group.previous if clique.group else previous) and name in older.cliques:
+        notes, minimum = older.templates[name].annotations, older.cliques[name].spec.min_available
+    else:
+        return None
+    if (ranks := read_ranks(notes)) is None:
+        return None
+    replicas = sum(part.pods for part in ranks.parts if part.clique == name)
+    return Counts(replicas, minimum) if replicas != spec.replicas else None
 
 
 def _earlier(clique: CliqueLayout) -> Counts | None:
