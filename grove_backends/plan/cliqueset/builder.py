@@ -196,7 +196,7 @@ class _Builder:
     ) -> CliqueLayout:
         stored = self._own(kinds.CLIQUE, name, group.stored if group else self._owner)
         replicas = template.spec.replicas
-        if not has_framework(template, group):
+        if self._accepted.job or not has_framework(template, group):
             replicas = self._replicas(name, stored, replicas)
         # While the PodClique is out of sight, nothing says that its pods should be fewer.
         known = stored or self._accepted.job
