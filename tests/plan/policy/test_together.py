@@ -85,3 +85,15 @@ def test_a_pod_comes_back_alone_if_the_restart_would_not_fit_the_quota():
     scene.with_pods("x-0-w-0=gone").run()
 
     assert (scene.replaced_since(before), len(scene.pods)) == ("x-0-w-0", 2)
+
+
+def test_a_replica_of_a_group_that_is_scaled_away_and_back_has_lost_nothing():
+    scene = settled(manifest("OnPodLoss"))
+    before = scene.uids()
+    scene.patch(kinds.GROUP, "s-0-x", {"spec": {"replicas": 1}})
+    scene.run_until(lambda found: "s-0-x-1-b" not in found.objects[kinds.CLIQUE])
+    assert "s-0-x-0" in scene.objects[kinds.GANG]
+
+    scene.patch(kinds.GROUP, "s-0-x", {"spec": {"replicas": 2}})
+
+    assert scene.run().replaced_since(before) == "x-1-b-0 x-1-c-0 x-1-c-1"
