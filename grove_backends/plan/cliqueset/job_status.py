@@ -30,15 +30,15 @@ def report_job(
 ) -> JobReport:
     """Also deletes a set whose time to live is over."""
     stored = load(JobStatus, status_of(owner).get("job")) or JobStatus()
+    runs = {index: summary.run for index, summary in summaries.items() if summary.run}
     if ended := ended_as(owner):
         ttl, since = policy.ttl_seconds_after_finished, seconds(ended.get("lastTransitionTime"))
         # Timestamps are cut to the second, and early is worse than late.
         if ttl is not None and plan.reached(since + ttl + bool(ttl)):
             plan.delete(kinds.SET, owner, [witness(kinds.SET, owner)])
         verdict = (True, ended.get("reason", ""), ended.get("message", ""))
-        return JobReport(dump(stored), {ended["type"]: verdict}, decides=False)
+        return JobReport(dump(_raised(stored, runs)), {ended["type"]: verdict}, decides=False)
 
-    runs = {index: summary.run for index, summary in summaries.items() if summary.run}
     succeeded = succeeded_replicas(owner)
     succeeded.update(i for i, run in runs.items() if run.outcome and run.outcome.succeeded)
     started = None if accepted.suspended else stored.start_time
@@ -46,15 +46,23 @@ def report_job(
         started = stamp(plan.now)
     verdicts = _ending(plan, accepted.replicas, policy, runs, succeeded, started)
     changes: Obj = {"succeeded_indexes": write_indexes(succeeded) or None, "start_time": started}
-    if len(runs) == accepted.replicas or (verdicts and runs):
+    if len(runs) == accepted.replicas:
         changes |= _figures(accepted, runs)
     if verdicts:
         (state,) = verdicts
         changes |= {"state": state, "completion_time": stamp(plan.now), "pending_change": None}
     status = stored.model_copy(update=changes)
+    status = _raised(status, runs) if verdicts else status
     timed = policy.active_deadline_seconds is not None and started != stored.start_time
     decides = bool(verdicts) or timed or status.succeeded_indexes != stored.succeeded_indexes
     return JobReport(dump(status), verdicts, decides)
+
+
+def _raised(status: JobStatus, runs: Mapping[int, RunSummary]) -> JobStatus:
+    """A job can fail before every replica has been seen, and outlasts its replicas' records."""
+    attempt = max([status.attempt or 1, *(run.attempt for run in runs.values())])
+    retries = max([status.retries or 0, *(run.retries for run in runs.values())])
+    return status.model_copy(update={"attempt": attempt, "retries": retries})
 
 
 def _ending(

@@ -398,3 +398,14 @@ def test_claims_go_with_their_stage_and_with_a_suspension():
     assert sorted(claims) == ["s-0-g-all-gpu", "s-all-gpu"]
     with_exits(scene, "g-0-b-0=1")
     assert not claims
+
+
+def test_a_failure_that_is_seen_first_keeps_the_other_replicas_counts():
+    scene = settled(job(clique("w"), replicas=2, rules=[FAIL_ON_42], policy=ONE_RETRY))
+    report(with_exits(scene, "w-0=1"), "s-1-w-0", exited(42))
+    scene.restart_operator()
+
+    for key in (None, 1, 1, None):
+        scene.carry_out(scene.plan(key))
+
+    assert standing(scene.owner) == ("Failed", 2, 1)
