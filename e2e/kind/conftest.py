@@ -51,7 +51,8 @@ def cluster(request, image, tmp_path_factory):
                 pytest.exit("that cluster has PodCliqueSets or an operator; use a spare one", 2)
         else:
             build_image(IMAGE, UPGRADED_IMAGE)
-            stack.enter_context(kind_cluster(folder / "kubeconfig", IMAGE, UPGRADED_IMAGE))
+            images = IMAGE, UPGRADED_IMAGE
+            stack.enter_context(kind_cluster(folder / "kubeconfig", *images, workers=2))
             cluster = Cluster(folder / "kubeconfig", None, folder / "apis")
         request.config.stash[_CLUSTER] = cluster
         yield cluster

@@ -25,6 +25,7 @@ NODE = Kind("", "nodes", "Node", ("v1",), namespaced=False)
 NAMESPACE = Kind("", "namespaces", "Namespace", ("v1",), namespaced=False)
 REVISION = Kind("apps", "controllerrevisions", "ControllerRevision", ("v1",))
 HPA = Kind("autoscaling", "horizontalpodautoscalers", "HorizontalPodAutoscaler", ("v2",))
+PDB = Kind("policy", "poddisruptionbudgets", "PodDisruptionBudget", ("v1",))
 CRD = Kind(
     "apiextensions.k8s.io",
     "customresourcedefinitions",
@@ -42,8 +43,8 @@ COMPUTE_DOMAIN = Kind("resource.nvidia.com", "computedomains", "ComputeDomain", 
 
 # The kinds whose CRDs this project installs.
 GROVE = (SET, CLIQUE, GROUP, BINDING, GANG)
-# The planner writes these, but not every cluster serves them.
-OPTIONAL = (CLAIM, COMPUTE_DOMAIN)
+# The planner writes these, but not every cluster serves them or lets the operator list them.
+OPTIONAL = (CLAIM, COMPUTE_DOMAIN, PDB)
 
 # The labels by which the operator's cache selects and indexes an object.
 INDEX_LABELS = (labels.MANAGED_BY, labels.PART_OF, labels.REPLICA_INDEX, labels.PODGANG)

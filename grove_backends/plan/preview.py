@@ -19,6 +19,7 @@ from grove_backends.objects.writes import Plan, Write
 from grove_backends.plan.cliqueset.acceptance import References, decide
 from grove_backends.plan.cliqueset.accepted import Accepted, revision_for
 from grove_backends.plan.cliqueset.claims import plan_set_claims
+from grove_backends.plan.cliqueset.disruption import budget_manifest
 from grove_backends.plan.cliqueset.replica import plan_replica, translations
 from grove_backends.plan.cliqueset.unset import unset_references
 from grove_backends.plan.gang.observed import Observed
@@ -112,6 +113,9 @@ def _objects(accepted: Accepted, owner: Obj, world: World) -> list[Obj]:
     objects = [revision_for(accepted, owner, 1), *(write.body for write in plan.writes)]
     for index in range(accepted.replicas):
         objects += _replica_objects(accepted, index, owner, world)
+    if accepted.template.disruption_budget:
+        pods = sum(map(kinds.POD.describes, objects))
+        objects.append(budget_manifest(accepted, owner, range(accepted.replicas), pods))
     return [_tidy(obj) for obj in objects]
 
 

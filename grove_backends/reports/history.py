@@ -8,7 +8,13 @@ from grove_backends.kube.client import Client
 from grove_backends.objects import kinds
 from grove_backends.objects.writes import Plan
 from grove_backends.plan.cliqueset.accepted import Accepted, read_revision
-from grove_backends.plan.cliqueset.history import CLIQUE_SCALE, GROUP_SCALE, PACE, template_digest
+from grove_backends.plan.cliqueset.history import (
+    BUDGET,
+    CLIQUE_SCALE,
+    GROUP_SCALE,
+    PACE,
+    template_digest,
+)
 from grove_backends.plan.cliqueset.revisions import own_revisions
 from grove_backends.plan.cliqueset.stored import usable_revisions
 from grove_backends.plan.gang.observed import Observed
@@ -86,7 +92,7 @@ def changes(old: Obj, new: Obj) -> list[str]:
             else:
                 fields = list(_clique_changes(was[name], now[name]))
             found += [f"{name}: {', '.join(fields)}"] if fields else []
-    return found + _differing(old, new, "cliques", _GROUPS)
+    return found + _differing(old, new, "cliques", _GROUPS, BUDGET)
 
 
 def _clique_changes(old: Obj, new: Obj) -> Iterator[str]:

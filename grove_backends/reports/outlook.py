@@ -37,7 +37,9 @@ async def preview_edit(
     cluster = Cluster({**facts.served, **served}, facts.schemas, facts.objects)
     world = World(registry, cluster, settings)
 
-    optional = (kind for kind in (*kinds.OPTIONAL, *registry.writes) if cluster.version(kind))
+    # A disruption budget plays no part in a rollout, so the user need not be allowed to list it.
+    written = (kind for kind in (*kinds.OPTIONAL, *registry.writes) if kind is not kinds.PDB)
+    optional = filter(cluster.version, written)
     objects = {}
     for kind in dict.fromkeys((*_CHILDREN, kinds.HPA, *optional)):
         found = await children(client, kind.at(cluster.version(kind) or kind.version), owner)

@@ -20,6 +20,7 @@ USERS = ("admin", "operator", "kubelet", "kube-controller-manager", "kube-schedu
 
 _CONTROLLERS = (
     "clusterrole-aggregation-controller",
+    "disruption-controller",
     "garbage-collector-controller",
     "namespace-controller",
     "resourceclaim-controller",

@@ -32,6 +32,7 @@ SCHEDULER_KINDS = (*GROUP_KINDS.values(), *NATIVE_KINDS)
 CHILD_KINDS = (
     *(POD, GANG, *SCHEDULER_KINDS, "pclq", "pcsg", "services", "hpa", "controllerrevisions"),
     *("resourceclaims", "computedomains", "serviceaccounts", "secrets", "roles", "rolebindings"),
+    "poddisruptionbudgets",
 )
 
 

@@ -94,6 +94,17 @@ core:
     - watch
     - delete
   - apiGroups:
+    - policy
+    resources:
+    - poddisruptionbudgets
+    verbs:
+    - get
+    - list
+    - watch
+    - create
+    - patch
+    - delete
+  - apiGroups:
     - resource.k8s.io
     resources:
     - resourceclaims

@@ -15,7 +15,7 @@ from grove_backends.plan.cliqueset.accepted import Accepted
 DEFAULT_LIMIT = 10
 # What says how many pods there are, or how fast they are replaced. The history ignores these.
 CLIQUE_SCALE, GROUP_SCALE = ("replicas", "autoScalingConfig"), ("replicas", "scaleConfig")
-PACE = "rollingUpdate"
+PACE, BUDGET = "rollingUpdate", "disruptionBudget"
 
 
 def template_digest(template: Obj) -> str:
@@ -31,7 +31,8 @@ def template_digest(template: Obj) -> str:
 
     groups = [without(g, PACE, *GROUP_SCALE) for g in template.get("podCliqueScalingGroups", ())]
     cliques = [of_clique(clique) for clique in template["cliques"]]
-    return names.digest({**template, "cliques": cliques, "podCliqueScalingGroups": groups}, 20)
+    parts = {"cliques": cliques, "podCliqueScalingGroups": groups}
+    return names.digest({**without(template, BUDGET), **parts}, 20)
 
 
 class _Contents(NamedTuple):

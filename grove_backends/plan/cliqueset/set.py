@@ -14,6 +14,7 @@ from grove_backends.plan.cliqueset.claims import (
     plan_set_claims,
     release_set_claims,
 )
+from grove_backends.plan.cliqueset.disruption import plan_budget
 from grove_backends.plan.cliqueset.extras import Extras, stored_extras
 from grove_backends.plan.cliqueset.foreground import block_owner_deletion
 from grove_backends.plan.cliqueset.history import History
@@ -200,6 +201,10 @@ def plan_set(
         r for (kind, _), r in observed.refusals.items() if kind != kinds.SET.kind or ended_as(owner)
     ]
     summaries, turns = awaiting_set_claims(memory.summaries, observed), memory.turns
+    if running:
+        errors += plan_budget(
+            plan, running, owner, observed, world.cluster, summaries, memory.extras, turns
+        )
     plan_set_status(
         plan,
         owner,

@@ -77,6 +77,10 @@ class Summary:
     run: RunSummary | None = None
     # It is suspended or has ended, and has no running pod and no scheduler object left.
     stopped: bool = False
+    # Told only under a disruptionBudget: its pods that are Ready or about to be, and whether it
+    # has the turn and has long stopped advancing.
+    budgeted_pods: int = 0
+    stalled: bool = False
     # The rest is told only for a set with maxSurge.
     # Every pod that can have a node is ready, and has been for minReadySeconds.
     whole: bool = False

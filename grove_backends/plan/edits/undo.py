@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from grove_backends.api.base import dump_changed
 from grove_backends.api.types import Obj
 from grove_backends.plan.cliqueset.accepted import Accepted
-from grove_backends.plan.cliqueset.history import CLIQUE_SCALE, GROUP_SCALE, PACE
+from grove_backends.plan.cliqueset.history import BUDGET, CLIQUE_SCALE, GROUP_SCALE, PACE
 
 _GROUPS, _SCHEDULER, _MINIMUM = "podCliqueScalingGroups", "schedulerName", "minAvailable"
 
@@ -17,6 +17,7 @@ def undone(earlier: Accepted, present: Obj, running: Accepted) -> tuple[Obj, lis
     groups = {group["name"]: group for group in now.get(_GROUPS, ())}
     members = {name for group in groups.values() for name in group["cliqueNames"]}
     notes: list[str] = []
+    _copy(now, template, [BUDGET])
     for clique in template["cliques"]:
         name, spec = clique["name"], clique["spec"]
         spec["podSpec"] = dict(spec["podSpec"])
