@@ -69,7 +69,9 @@ def _coming(plan: Plan, role: Role, *, filling: bool) -> int:
         if not pod.trouble
     )
     leaving = {other.pod_index for other in role.others if other.state is State.TERMINATING}
-    return starting + sum(filling or index in leaving for index in role.vacant())
+    # A retired pod that still serves has been counted, and its successor takes its place.
+    counted = {other.pod_index for other in role.others if other.pod.ready and other.pod.live}
+    return starting + sum(filling or index in leaving for index in set(role.vacant()) - counted)
 
 
 def _has_stalled(plan: Plan, owner: Obj, replica: Replica) -> bool:
