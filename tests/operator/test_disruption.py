@@ -94,10 +94,10 @@ def test_a_drain_takes_the_rest_of_a_broken_replica_and_waits_for_it(cluster, wa
 
 @pytest.mark.parametrize(("most", "lowest"), [(1, 3), (2, 2), (None, 0)])
 def test_a_drain_of_every_pod_ends_within_the_budget(cluster, watch, room, most, lowest):
-    cliques = clique("a", 2, 1, pod=room.pod), clique("b", 2, pod=room.pod)
+    cliques = clique("a", 2, pod=room.pod), clique("b", pod=room.pod)
     budget = {"disruptionBudget": {"maxUnavailable": most}} if most else {}
     manifest = pcs(*cliques, groups=[group("x", "b", 2)], replicas=4, **budget)
-    before = start(cluster, manifest, 24, watch)
+    before = start(cluster, manifest, 16, watch)
     if most:
         wait_for_budget(cluster, "0 1 2 3", most)
     else:
