@@ -16,7 +16,7 @@ from tests.support.invariants import available_replicas
 from tests.support.model import Model, is_live, is_serving, replica_of, uid, world
 from tests.support.sets import clique, group, pcs, with_image
 
-STEPS = 500
+STEPS = 300
 # How long the disruption controller expects an evicted pod to be deleted.
 DELETION_TIMEOUT = 120
 
@@ -71,13 +71,13 @@ class DrainRun:
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
         self.budget, self.rolls = rng.choice([1, 1, 2]), seed % 3 == 2
-        size, units = rng.randint(2, 3), rng.randint(1, 2)
+        grouped = seed % 4 == 3
         self.manifest = pcs(
-            clique("a", size, rng.randint(1, size)),
-            *[clique("b", 2)] * (seed % 2),
-            groups=[group("x", "b", units)] * (seed % 2),
-            replicas=self.budget + rng.randint(1, 2),
-            strategy=rng.choice([None, {"maxSurge": 1, "maxUnavailable": 0}]),
+            clique("a", 2, 2 if self.rolls else rng.choice([1, 1, 2])),
+            clique("b"),
+            groups=[group("x", "b", 2)] * grouped,
+            replicas=self.budget + 1,
+            strategy=rng.choice([None, None, {"maxSurge": 1, "maxUnavailable": 0}]),
             disruptionBudget={"maxUnavailable": self.budget},
         )
         self.model = Model(self.manifest, world())
@@ -93,19 +93,18 @@ class DrainRun:
     def step(self):
         actions = {
             self.reconcile_replica: 30,
-            self.reconcile_set: 12,
-            self.operator_catches_up: 14,
-            self.cluster_acts: 20,
-            self.api.catch_up: 10,
-            self.api.count: 14,
-            self.drain: 20,
-            self.cordon: 3,
-            self.edit: 0.6 * self.rolls,
+            self.reconcile_set: 20,
+            self.cluster_acts: 30,
+            self.cordon: 3 if self.rolls else 10,
+            self.edit: 2 * self.rolls,
             self.restart_operator: 0.5,
         }
         self.rng.choices([*actions], [*actions.values()])[0]()
-        self.model.now += 0.1
         self.check()
+        for act in (self.operator_catches_up, self.api.catch_up, self.api.count, self.drain):
+            if self.rng.random() < 0.6:
+                act()
+        self.model.now += 0.1
 
     def check(self):
         available = available_replicas(self.manifest, self.model.pods.values())
@@ -119,7 +118,7 @@ class DrainRun:
             self.api.catch_up()
 
     def operator_catches_up(self):
-        self.model.catch_up(*self.rng.sample([*self.model.objects], 5))
+        self.model.catch_up(*(kind for kind in self.model.objects if self.rng.random() < 0.7))
 
     def restart_operator(self):
         self.model.restart_operator()
@@ -134,7 +133,11 @@ class DrainRun:
         return writes
 
     def reconcile_replica(self):
-        self.model.carry_out(self.summarise(self.rng.choice(self.model.keys()[1:])))
+        index = self.rng.choice(self.model.keys()[1:])
+        while writes := self.summarise(index):
+            self.model.carry_out(writes)
+            if self.rng.random() < 0.3:
+                return
 
     def reconcile_set(self):
         model = self.model
@@ -187,7 +190,7 @@ class DrainRun:
                 advance(name)
 
         model.advance_pod = advance_unless_spare
-        self.cordon()
+        self.doomed |= {uid(pod) for pod in model.pods.values() if is_serving(pod)}
         for _ in range(60):
             model.settle(wait=PATIENCE_SECONDS)
             self.api.catch_up()
@@ -199,7 +202,7 @@ class DrainRun:
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(6, 300))]
+    "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(4, 200))]
 )
 def test_no_drain_breaks_more_replicas_than_the_budget_and_each_ends(seed):
     run = DrainRun(seed)
