@@ -14,11 +14,12 @@ from grove_backends.plan.preview import preview
 from grove_backends.testing.cluster import condition
 from tests.support.model import CRASHING, REGISTRY, UNPLACEABLE
 from tests.support.replicas import JOB, grouped, settled, table
-from tests.support.sets import clique, pcs
+from tests.support.sets import clique, group, pcs
 
 ONE = {"maxUnavailable": 1}
 # A replica has 8 pods. It needs one of a's two, and one of x's two replicas of three pods.
 SET = grouped(replicas=3, disruptionBudget=ONE)
+TOGETHER = {"restartTogether": "OnPodLoss"}
 SURGE = {"maxSurge": 1, "maxUnavailable": 0}
 
 
@@ -95,7 +96,34 @@ def test_a_spare_that_the_api_server_refuses_is_not_awaited():
 
     _, summary = first_replica(scene, refusals=refusals, fetched={(kinds.POD, "s-0-a-1"): None})
 
-    assert summary.budgeted_pods == 7
+    assert summary.budget.pods == 7
+
+
+@table(
+    "of_set, of_group, lost, expected",
+    {
+        "the set's replica": (TOGETHER, {}, "x-1-a-1=gone", ("0 1", 7)),
+        "a spare replica of a group": ({}, TOGETHER, "x-1-a-1=gone", ("0 1", 6)),
+        "both replicas of the group": ({}, TOGETHER, "x-0-a-1=gone x-1-a-1=gone", ("0 1", 6)),
+    },
+)
+def test_peers_that_are_about_to_restart_are_not_relied_on(of_set, of_group, lost, expected):
+    groups = [group("x", "a", 2, **of_group)]
+    manifest = pcs(clique("a", 2, 1), groups=groups, replicas=2, disruptionBudget=ONE, **of_set)
+    scene = settled(manifest).with_pods("x-0-a-1=gone x-1-a-1=gone").run()
+
+    scene.with_pods(lost).run()
+
+    assert status_of(scene.owner)["availableReplicas"] == 2, "the restart backs off"
+    assert budget(scene) == expected
+
+
+def test_a_suspended_set_selects_nothing():
+    scene = settled(SET)
+
+    scene.patch(kinds.SET, "s", {"spec": {"suspend": True}})
+
+    assert budget(scene.run()) == ("none", 0)
 
 
 def test_a_finished_pod_keeps_its_replica_intact_and_is_not_counted():
@@ -218,7 +246,7 @@ def test_a_set_with_no_budget_counts_nothing():
 
     plan, summary = first_replica(scene)
 
-    assert (summary.budgeted_pods, plan.wake_at) == (0, None)
+    assert (summary.budget, plan.wake_at) == (None, None)
     assert not scene.objects[kinds.PDB]
 
 

@@ -79,6 +79,7 @@ class DrainRun:
             replicas=self.budget + 1,
             strategy=rng.choice([None, None, {"maxSurge": 1, "maxUnavailable": 0}]),
             disruptionBudget={"maxUnavailable": self.budget},
+            restartTogether="OnPodLoss" if seed % 5 == 1 else "OnBreach",
         )
         self.model = Model(self.manifest, world())
         self.model.settle()

@@ -28,10 +28,11 @@ from grove_backends.objects.writes import Plan, witness
 from grove_backends.plan.cliqueset.accepted import Accepted
 from grove_backends.plan.cliqueset.extras import Extras, stored_extras
 from grove_backends.plan.cliqueset.layout import Layout
-from grove_backends.plan.cliqueset.summary import Summary
+from grove_backends.plan.cliqueset.summary import BudgetStanding, Summary
+from grove_backends.plan.gang.attendance import has_crashed
 from grove_backends.plan.gang.model import Role, State
 from grove_backends.plan.gang.observed import Observed, Waiting
-from grove_backends.plan.policy.replica import Replica
+from grove_backends.plan.policy.replica import Clique, Group, Replica
 
 # How long a pod that does not start, or an update that does not advance, may hold up a drain.
 PATIENCE_SECONDS = 300.0
@@ -44,7 +45,7 @@ _UNLISTED = Waiting(
 )
 
 
-def with_budget_counts(
+def with_budget_standing(
     plan: Plan, summary: Summary, layout: Layout, replica: Replica, observed: Observed
 ) -> Summary:
     """Call it once the replica's writes are planned."""
@@ -54,8 +55,9 @@ def with_budget_counts(
     healthy = sum(pod.ready and pod.live for pod in observed.pods.values())
     filling = not observed.refusals and any(write.verb != "status" for write in plan.writes)
     coming = sum(_coming(plan, clique.role, filling=filling) for clique in replica.cliques())
-    stalled = _has_stalled(plan, layout.owner, replica)
-    return replace(summary, budgeted_pods=healthy + coming, stalled=stalled)
+    intact = replica.available and _outlasts_restarts(replica)
+    standing = BudgetStanding(healthy + coming, intact, _has_stalled(plan, layout.owner, replica))
+    return replace(summary, budget=standing)
 
 
 def _coming(plan: Plan, role: Role, *, filling: bool) -> int:
@@ -72,6 +74,22 @@ def _coming(plan: Plan, role: Role, *, filling: bool) -> int:
     # A retired pod that still serves has been counted, and its successor takes its place.
     counted = {other.pod_index for other in role.others if other.pod.ready and other.pod.live}
     return starting + sum(filling or index in leaving for index in set(role.vacant()) - counted)
+
+
+def _outlasts_restarts(replica: Replica) -> bool:
+    """Under `restartTogether`, the peers of a lost spare serve only until their back-off ends."""
+    struck = (c for c in replica.cliques() if c.losses or has_crashed(c.gang, c.role))
+    due = {clique.role.request.peers for clique in struck}
+
+    def lasts(clique: Clique) -> bool:
+        return clique.role.available and clique.role.request.peers not in due
+
+    return all(
+        sum(all(map(lasts, unit)) for unit in part.units) >= part.minimum
+        if isinstance(part, Group)
+        else lasts(part)
+        for part in replica.needed()
+    )
 
 
 def _has_stalled(plan: Plan, owner: Obj, replica: Replica) -> bool:
@@ -104,10 +122,10 @@ def plan_budget(
         present = stored_extras(owner, accepted.replicas).keys() & extras.staying
         if len(summaries) == accepted.replicas and present <= extras.summaries.keys():
             seen = {**summaries, **{index: extras.summaries[index] for index in present}}
-            serving = {index: summary for index, summary in seen.items() if summary.serving}
+            serving = {index: summary.budget for index, summary in seen.items() if summary.budget}
             # A replica that has the turn to update may go down at any moment.
-            up = sum(s.available and (s.stalled or i not in turns) for i, s in serving.items())
-            pods = sum(summary.budgeted_pods for summary in serving.values())
+            up = sum(s.intact and (s.stalled or i not in turns) for i, s in serving.items())
+            pods = sum(standing.pods for standing in serving.values())
             desired = budget_manifest(accepted, owner, serving, pods, accepted.replicas - up)
             plan.ensure(kinds.PDB, desired, stored, witness(kinds.SET, owner), exact_spec=True)
     elif stored and owns(owner, stored):

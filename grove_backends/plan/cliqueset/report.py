@@ -16,7 +16,7 @@ from grove_backends.plan.cliqueset.child_status import (
 from grove_backends.plan.cliqueset.claims import has_claims
 from grove_backends.plan.cliqueset.deadlines import read_clocks
 from grove_backends.plan.cliqueset.decision import Decision
-from grove_backends.plan.cliqueset.disruption import with_budget_counts
+from grove_backends.plan.cliqueset.disruption import with_budget_standing
 from grove_backends.plan.cliqueset.held import hashes_in_use
 from grove_backends.plan.cliqueset.layout import CliqueLayout, Layout
 from grove_backends.plan.cliqueset.pods import ReplicaWorkload
@@ -154,7 +154,7 @@ def report(
         stopped=halted
         and not (has_claims(observed) or any(map(_is_stopping, replica.gangs, written))),
     )
-    summary = with_budget_counts(plan, summary, layout, replica, observed)
+    summary = with_budget_standing(plan, summary, layout, replica, observed)
     if not (accepted.max_surge or layout.is_extra):
         return summary
     started = all(clique.role.ready == clique.role.bound for clique in replica.cliques())

@@ -36,6 +36,17 @@ class RunSummary(NamedTuple):
     pending_change: str
 
 
+class BudgetStanding(NamedTuple):
+    """Of a replica that serves, in a set with a `disruptionBudget`."""
+
+    # Those that are Ready, or about to be.
+    pods: int
+    # It is available, and no restart that is due will end that.
+    intact: bool
+    # It has the turn, and its update has long stopped advancing.
+    stalled: bool
+
+
 @dataclass(frozen=True, slots=True)
 class Summary:
     available: bool
@@ -77,10 +88,7 @@ class Summary:
     run: RunSummary | None = None
     # It is suspended or has ended, and has no running pod and no scheduler object left.
     stopped: bool = False
-    # Told only under a disruptionBudget: its pods that are Ready or about to be, and whether it
-    # has the turn and has long stopped advancing.
-    budgeted_pods: int = 0
-    stalled: bool = False
+    budget: BudgetStanding | None = None
     # The rest is told only for a set with maxSurge.
     # Every pod that can have a node is ready, and has been for minReadySeconds.
     whole: bool = False
