@@ -33,7 +33,7 @@ def evict(cluster, pod):
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
     path = cluster.resource("Pod").path(cluster.namespace, pod, "eviction")
     try:
-        cluster.request("POST", path, body=eviction)
+        cluster.request("POST", path, body=eviction, direct=True)  # No retry after a 429.
     except ApiError as error:
         if error.status not in (404, 429):
             raise
