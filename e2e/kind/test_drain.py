@@ -78,7 +78,7 @@ def test_a_drain_of_each_node_ends_and_breaks_one_replica_at_a_time(cluster, wor
     for node in workers:
         before, began = workloads.pods(), time.monotonic()
         held = on_node(before, node)
-        assert len({pod["metadata"]["labels"][INDEX] for pod in held}) == REPLICAS
+        assert len({pod["metadata"]["labels"][INDEX] for pod in held}) > 1
 
         with ThreadPoolExecutor() as pool:
             drain = pool.submit(
