@@ -101,6 +101,7 @@ async def restart(pods: int, patience: float) -> Obj:
             figures = {
                 "pods": pods,
                 "seconds": max(audit.pods) - audit.orders[orders].received,
+                "running_seconds": max(audit.reports) - audit.orders[orders].received,
                 "writes": len(audit.writes) - writes,
                 "cpu_seconds": subject.cpu_seconds() - cpu,
             }
@@ -109,7 +110,10 @@ async def restart(pods: int, patience: float) -> Obj:
             await asyncio.wrap_future(child.submit(_replace_all, kubeconfig))
         await _running(stage, 3 * pods)
         began = min(write.received for write in audit.writes[writes:])
-        return figures | {"floor_seconds": max(audit.pods) - began}
+        return figures | {
+            "floor_seconds": max(audit.pods) - began,
+            "floor_running_seconds": max(audit.reports) - began,
+        }
 
 
 def _replace_all(kubeconfig: Path) -> None:
@@ -173,11 +177,15 @@ def table(streamed: Obj | None, restarts: Sequence[Obj]) -> Iterator[str]:
         yield f"| Growth of memory meanwhile | {grown} | at most {FLAT_WITHIN_MIB:g} MiB |"
         yield f"| Writes at rest, with ended jobs | {judged(str(idle), not idle)} | 0 |"
     if restarts:
-        ours, floor = (
-            statistics.median(r[k] for r in restarts) for k in ("seconds", "floor_seconds")
-        )
+        median = {key: statistics.median(r[key] for r in restarts) for key in restarts[0]}
+        ours, floor = median["seconds"], median["floor_seconds"]
         ratio = judged(f"{ours / floor:.2f} x", ours <= MOST_OVER_FLOOR * floor)
         yield (
             f"| Restart of {restarts[0]['pods']:,} pods, against a bare client "
             f"| {ours:.1f} s against {floor:.1f} s: {ratio} | at most {MOST_OVER_FLOOR} x |"
+        )
+        ours, floor = median["running_seconds"], median["floor_running_seconds"]
+        yield (
+            "| The same, until the last new pod runs "
+            f"| {ours:.1f} s against {floor:.1f} s: {ours / floor:.2f} x | |"
         )

@@ -28,7 +28,10 @@ _CHILDREN = (kinds.CLIQUE, kinds.GROUP, kinds.GANG)
 
 
 class Cache:
-    """`notify(key, urgent)` is called for each change that a key's pass should see."""
+    """`notify(key, urgent)` is called for each change that a key's pass should see.
+
+    `on_gang_gone` gets a PodGang's namespace and name.
+    """
 
     def __init__(
         self,
@@ -37,7 +40,9 @@ class Cache:
         namespaces: tuple[str, ...],
         notify: Callable[[Key, bool], None],
         on_facts: Callable[[Cluster], None],
+        on_gang_gone: Callable[[tuple[str, str]], None],
     ) -> None:
+        self._on_gang_gone = on_gang_gone
         self._client, self._namespaces, self._notify = client, namespaces, notify
         self._quiet: Key | None = None
         # How many pods each set's PodGangs name.
@@ -189,7 +194,7 @@ class Cache:
             label_selector=None if kind in _CHILDREN else _OURS,
             parse=PACKERS.get(kind, pack_child),
             index=index,
-            on_change=self._object_changed,
+            on_change=self._gang_changed if kind is kinds.GANG else self._object_changed,
         )
 
     def _changed(self, key: Key | None, urgent: bool = True) -> None:
@@ -210,6 +215,12 @@ class Cache:
         status_alone = old is not None and new is not None and old.intent == new.intent
         for key in {packed.key for packed in (old, new) if packed}:
             self._changed(key, urgent=not status_alone)
+
+    def _gang_changed(self, old: Packed | None, new: Packed | None) -> None:
+        if old and new is None:
+            metadata = old.open()["metadata"]
+            self._on_gang_gone((metadata["namespace"], metadata["name"]))
+        self._object_changed(old, new)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         lost = new is None or not new.live or (old is not None and old.ready and not new.ready)

@@ -53,7 +53,9 @@ class Manager:
         # Keys that call a plug-in have other workers, so that a slow one delays no other key.
         self._plugins: dict[Key, Plugins] = {}
         self._queue: WorkQueue[Key] = WorkQueue(lane, workers=workers, pool=self._plugins.get)
-        self._cache = Cache(client, registry, tuple(namespaces), self._notify, self._facts_changed)
+        self._cache = Cache(
+            client, registry, tuple(namespaces), self._notify, self._facts_changed, self._gang_gone
+        )
         nodes = self._cache.nodes
         world = World(registry, Cluster(), settings, nodes.labels, nodes.domains)
         self._context = context = Context(client, self._cache, self._queue, world)
@@ -130,6 +132,9 @@ class Manager:
         self._context.world = replace(before, cluster=cluster)
         if self._reconciling:
             self._enqueue_everything()
+
+    def _gang_gone(self, place: tuple[str, str]) -> None:
+        self._context.world.translations.forget(place)
 
     def _enqueue_everything(self) -> None:
         """At low priority, because most keys will need no write."""

@@ -16,23 +16,29 @@ _REMEMBERED_TRANSLATIONS = 2048
 _REMEMBERED_ROLES = 32_768
 
 
+# A PodGang's namespace and name.
+_Owner = tuple[str, str]
+
+
 class Memo:
     """Recent translations, for any thread. It shrinks as a plan begins, so a large one fits."""
 
     def __init__(self) -> None:
-        self._held: OrderedDict[Hashable, Translation] = OrderedDict()
+        self._held: OrderedDict[tuple[_Owner, Hashable], Translation] = OrderedDict()
+        self._keys: dict[_Owner, set[Hashable]] = {}
         self._roles = self._asked = 0
         self._lock = threading.Lock()
 
-    def get(self, key: Hashable, make: Callable[[], Translation]) -> Translation:
+    def get(self, owner: _Owner, key: Hashable, make: Callable[[], Translation]) -> Translation:
         with self._lock:
             self._asked += 1
-            if (found := self._held.get(key)) is not None:
-                self._held.move_to_end(key)
+            if (found := self._held.get((owner, key))) is not None:
+                self._held.move_to_end((owner, key))
                 return found
         made = make()
         with self._lock:
-            if self._held.setdefault(key, made) is made:
+            if self._held.setdefault((owner, key), made) is made:
+                self._keys.setdefault(owner, set()).add(key)
                 self._roles += len(made.marks)
         return made
 
@@ -42,8 +48,20 @@ class Memo:
             while len(self._held) > self._asked and (
                 len(self._held) > _REMEMBERED_TRANSLATIONS or self._roles > _REMEMBERED_ROLES
             ):
-                self._roles -= len(self._held.popitem(last=False)[1].marks)
+                self._drop(*next(iter(self._held)))
             self._asked = 0
+
+    def forget(self, owner: _Owner) -> None:
+        """For a PodGang that has gone."""
+        with self._lock:
+            for key in [*self._keys.get(owner, ())]:
+                self._drop(owner, key)
+
+    def _drop(self, owner: _Owner, key: Hashable) -> None:
+        self._roles -= len(self._held.pop((owner, key)).marks)
+        self._keys[owner].remove(key)
+        if not self._keys[owner]:
+            del self._keys[owner]
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ STREAM = {"jobs": 10, "seconds": 1, "writes": 200, "cpu_seconds": 1}
 )
 def test_each_miss_is_bold(growth, idle, seconds, misses):
     streamed = STREAM | {"growth_mib": growth, "writes_at_rest": idle}
-    restarts = [{"pods": 4, "seconds": took, "floor_seconds": 2} for took in seconds]
+    common = {"pods": 4, "floor_seconds": 2, "running_seconds": 9, "floor_running_seconds": 3}
+    restarts = [common | {"seconds": took} for took in seconds]
 
     assert sum("**" in row for row in table(streamed, restarts)) == misses
 

@@ -83,7 +83,8 @@ class Renderer:
             return translate(self._world.registry, backend, view, self._world.cluster)
 
         key = (self._key, self._handwritten, backend, epoch, cohort, frozenset(minimums.items()))
-        return self._world.translations.get(key, make)
+        owner = self._metadata["namespace"], self._metadata["name"]
+        return self._world.translations.get(owner, key, make)
 
     @cached_property
     def policy(self) -> str:

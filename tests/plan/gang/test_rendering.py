@@ -114,3 +114,14 @@ def test_kai_evicts_only_a_gang_that_the_operator_does_not_restart(gang, period)
     (translation,) = render(gang(), WORLD).values()
 
     assert spec_of(translation)["stalenessGracePeriod"] == period
+
+
+def test_only_the_translations_of_a_gang_that_has_gone_are_forgotten():
+    known, gone, staying = world(), handwritten(), handwritten()
+    staying["metadata"]["name"] = "other"
+    before = [render(gang, known)[0] for gang in (gone, staying)]
+
+    known.translations.forget(("ml", "llm-0"))
+
+    after = [render(gang, known)[0] for gang in (gone, staying)]
+    assert [new is old for new, old in zip(after, before, strict=True)] == [False, True]
