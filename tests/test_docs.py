@@ -9,6 +9,7 @@ from grove_backends.api import labels
 from grove_backends.sandbox import BlockingSandbox, Options
 from grove_backends.testing.cluster import Cluster
 from tests.support.commands import run
+from tests.support.moves import serving, start
 from tests.support.pages import ROOT, block
 from tests.support.steps import of_set, wait_at_rest
 
@@ -79,3 +80,12 @@ def test_the_switching_page_shows_what_switch_prints(cluster):
     wait_at_rest(cluster, "llm")
 
     assert prints_what_is_shown(cluster, "switching.md", "switch")
+
+
+def test_the_switching_page_shows_what_a_switch_of_many_sets_prints(cluster):
+    for name, backend in {"embed": "kai", "query": "kai", "rerank": "volcano"}.items():
+        manifest = serving(backend, replicas=2, name=name)
+        manifest["metadata"]["labels"]["team"] = "search"
+        start(cluster, manifest)
+
+    assert prints_what_is_shown(cluster, "switching.md", "switch -l")

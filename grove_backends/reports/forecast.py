@@ -3,8 +3,9 @@
 The operator's own planner answers, from the cluster's APIs, queues and topologies.
 """
 
-from collections.abc import Iterator
-from typing import get_args
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Self, get_args
 
 from grove_backends.api import labels, names
 from grove_backends.api.types import Obj
@@ -18,25 +19,48 @@ from grove_backends.operator.facts import read_facts
 from grove_backends.plan.cliqueset.stored import last_accepted
 from grove_backends.plan.preview import Preview, preview
 from grove_backends.plan.settings import Settings
+from grove_backends.plan.world import World
 from grove_backends.reports.snapshot import SetSnapshot, backend_of, children, name_of, replica_of
 
 _BEST_FIRST = get_args(Grade)
 
 
-async def forecast(
-    client: Client, snapshot: SetSnapshot, target: str, registry: Registry, settings: Settings
+@dataclass(frozen=True)
+class Forecaster:
+    """Holds the cluster's facts, so that many sets cost one reading of them."""
+
+    target: str
+    world: World
+
+    @classmethod
+    async def begin(
+        cls,
+        client: Client,
+        snapshots: Iterable[SetSnapshot],
+        target: str,
+        registry: Registry,
+        settings: Settings,
+        *,
+        reset_gangs: bool,
+    ) -> Self:
+        leaving = (g for s in snapshots for g in _leaving(s, target, reset_gangs))
+        cluster = await read_facts(client, registry, {*map(backend_of, leaving), target})
+        return cls(target, World(registry, cluster, settings))
+
+    async def forecast(self, client: Client, snapshot: SetSnapshot, *, reset_gangs: bool) -> Obj:
+        revisions = await children(client, kinds.REVISION, snapshot.manifest)
+        return forecast(snapshot, revisions, self.target, self.world, reset_gangs=reset_gangs)
+
+
+def forecast(
+    snapshot: SetSnapshot, revisions: list[Obj], target: str, world: World, *, reset_gangs: bool
 ) -> Obj:
-    # Only a label that changes clears the gangs' own.
-    relabelled = labels_of(snapshot.manifest).get(labels.BACKEND) != target
-    gangs = snapshot.lasting_gangs
-    staying = [] if relabelled else [g for g in gangs if _overrides(g, target)]
-    kept = set(map(name_of, staying))
-    elsewhere = [g for g in gangs if backend_of(g) != target and name_of(g) not in kept]
+    """With `reset_gangs`, gangs that their own label would keep elsewhere move too."""
+    registry, cluster = world.registry, world.cluster
+    own = sorted(_own_labelled(snapshot, target))
+    elsewhere = _leaving(snapshot, target, reset_gangs)
     sources = sorted(set(map(backend_of, elsewhere)))
     moving = [gang for gang in elsewhere if replica_of(gang) >= snapshot.partition]
-
-    cluster = await read_facts(client, registry, [*sources, target])
-    revisions = await children(client, kinds.REVISION, snapshot.manifest)
     accepted = last_accepted(snapshot.manifest, revisions)
 
     def on(backend: str) -> Preview:
@@ -44,7 +68,7 @@ async def forecast(
             snapshot.manifest,
             registry,
             cluster,
-            settings=settings,
+            settings=world.settings,
             others=list(cluster.all(kinds.BINDING)),
             previous=accepted.manifest if accepted else None,
             backend=backend,
@@ -77,12 +101,32 @@ async def forecast(
         "restartedPods": sum(snapshot.pods(gang, "scheduledReplicas") for gang in running),
         "unplacedGangs": len(moving) - placed,
         "nextAttemptGangs": placed - len(running),
-        "stayingGangs": sorted(kept),
+        "stayingGangs": [] if reset_gangs else own,
+        **({"resetGangs": own} if reset_gangs else {}),
         # Replicas do not wait for an extra as far as maxUnavailable lets them go without one.
         "downtime": not on_delete
         and snapshot.replicas - snapshot.partition <= at_a_time
         and _stops_all(snapshot, running),
     }
+
+
+def unknown_backend(registry: Registry, target: str) -> Obj | None:
+    if registry.get(target):
+        return None
+    message = f"no enabled backend is named {target!r}; use one of {', '.join(registry.names)}"
+    return {"reason": "UnknownBackend", "message": message}
+
+
+def _leaving(snapshot: SetSnapshot, target: str, reset_gangs: bool) -> list[Obj]:
+    kept = set() if reset_gangs else _own_labelled(snapshot, target)
+    return [g for g in snapshot.lasting_gangs if backend_of(g) != target and name_of(g) not in kept]
+
+
+def _own_labelled(snapshot: SetSnapshot, target: str) -> set[str]:
+    # Only a label that changes clears the gangs' own.
+    if labels_of(snapshot.manifest).get(labels.BACKEND) != target:
+        return set()
+    return {name_of(gang) for gang in snapshot.lasting_gangs if _overrides(gang, target)}
 
 
 def _overrides(gang: Obj, target: str) -> bool:
@@ -103,9 +147,8 @@ def _refusal(snapshot: SetSnapshot, registry: Registry, target: str, after: Prev
     if "completionTime" in snapshot.status.get("job", ()):
         return {"reason": "JobEnded", "message": "the job has ended, and never runs again"}
     accepted = find(snapshot.manifest, "Accepted")
-    if registry.get(target) is None:
-        message = f"no enabled backend is named {target!r}; use one of {', '.join(registry.names)}"
-        return {"reason": "UnknownBackend", "message": message}
+    if unknown := unknown_backend(registry, target):
+        return unknown
     if accepted.get("reason") == "ManagedByGrove":
         return {"reason": accepted["reason"], "message": accepted["message"]}
     if after.problems:

@@ -8,6 +8,33 @@ from grove_backends.objects.conditions import find
 from grove_backends.objects.meta import labels_of, status_of
 from grove_backends.reports.snapshot import SetSnapshot, backend_of, name_of, replica_of
 
+# The operator may learn of a queue that was just made a moment after we did.
+_BLOCKED_SECONDS = 5.0
+
+
+class MoveTimer:
+    """Tells when to stop following a move."""
+
+    def __init__(self, stall_seconds: float, now: float) -> None:
+        self._stall_seconds = stall_seconds
+        self._seen: set[tuple[int, ...]] = set()
+        self._advanced = now
+        self._blocked_since: float | None = None
+
+    def ending(self, state: str, counts: tuple[int, ...], now: float) -> str | None:
+        """Done, Blocked or Stalled, or None while it is worth another look."""
+        # Only a new state counts as progress, so a flapping pod does not.
+        if counts not in self._seen:
+            self._seen.add(counts)
+            self._advanced = now
+        stalled = now - self._advanced > self._stall_seconds
+        if state == "Blocked":
+            if self._blocked_since is None:
+                self._blocked_since = now
+            return state if stalled or now - self._blocked_since > _BLOCKED_SECONDS else None
+        self._blocked_since = None
+        return state if state == "Done" else "Stalled" if stalled else None
+
 
 def move_progress(snapshot: SetSnapshot, target: str, staying: Collection[str]) -> Obj:
     """Its state is Moving, Blocked or Done. `staying` gangs keep their own backend."""
