@@ -17,7 +17,7 @@ __all__ = ["command", "set_label"]
 def command(
     name: Annotated[
         str | None,
-        typer.Argument(metavar="[NAME]", help="The PodCliqueSet. Omit it with -l, -A or --all."),
+        typer.Argument(metavar="NAME", help="The PodCliqueSet. Omit it with -l, -A or --all."),
     ] = None,
     backend: Annotated[
         str | None, typer.Argument(metavar="BACKEND", help="The backend to move to.")
