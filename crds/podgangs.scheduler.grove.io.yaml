@@ -233,6 +233,23 @@ spec:
                         type: string
                       description: The pods' labels and annotations that some backend reads.
                       type: object
+                    priorityClassName:
+                      type: string
+                      description: The pods' PriorityClass, in a gang whose pods have different ones.
+                    resourceClaims:
+                      description: As in a PodSpec.
+                      type: array
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    sharedClaims:
+                      type: boolean
+                      description: Whether the pods also have claims that the operator adds.
+                    podSpec:
+                      description: 'For a backend that asks: the containers'' images and resources, and
+                        the runtime class.'
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
               schedulingPolicy:
                 type: object
                 description: Queue, timeout, preemption and placement.
@@ -241,6 +258,29 @@ spec:
                     type: string
                     description: 'The queue or quota to charge. It wins over a scheduler''s own queue
                       label or annotation. Absent: that label, else the backend''s default queue.'
+                  queues:
+                    additionalProperties:
+                      type: string
+                    type: object
+                    description: The queue on each backend, by the backend's name. It wins over queue.
+                  fallback:
+                    required:
+                    - backends
+                    - afterSeconds
+                    type: object
+                    description: Moves a gang that has never been placed to other backends.
+                    properties:
+                      backends:
+                        description: The backends to try after the set's own, in order. The last one keeps
+                          the gang.
+                        type: array
+                        items:
+                          type: string
+                      afterSeconds:
+                        description: How long a gang that has never been placed waits on each backend.
+                        maximum: 2147483647
+                        minimum: 1
+                        type: integer
                   minResources:
                     description: 'Resource names and quantities that must be free before a gang starts.
                       Absent: the sum of the requests of its minimum pods.'
@@ -440,6 +480,20 @@ spec:
                         format: date-time
                         type: string
                         description: When that was decided.
+              fallback:
+                type: object
+                description: How far it has come under schedulingPolicy.fallback. The operator's.
+                properties:
+                  waitingSince:
+                    format: date-time
+                    type: string
+                    description: When the gang began to wait on its present backend.
+                  left:
+                    type: string
+                    description: The set's backend, if the gang has fallen back.
+                  placed:
+                    description: Whether it has been placed, and so stays.
+                    type: boolean
           status:
             type: object
             description: What the operator last saw.

@@ -11,6 +11,7 @@ import pytest
 from grove_backends.sandbox import BlockingSandbox, Options
 from grove_backends.testing.cluster import Cluster
 from grove_backends.testing.operator import Operator
+from tests.support.steps import PATIENT
 
 OPERATOR_LOGS = pytest.StashKey[list]()
 # A test that takes one of these starts an operator or a control plane that others do not share.
@@ -95,7 +96,7 @@ def namespace(cluster):
 @pytest.fixture(scope="session")
 def operator(sandbox):
     """The shared operator. A test that stops or configures one uses `start_operator`."""
-    with Operator(sandbox.operator_kubeconfig) as operator:
+    with Operator(sandbox.operator_kubeconfig, config=PATIENT) as operator:
         yield operator
 
 
@@ -126,6 +127,8 @@ def start_operator(request):
 
         def start(kubeconfig=None, **options):
             kubeconfig = kubeconfig or request.getfixturevalue("bare_sandbox").operator_kubeconfig
+            if not isinstance(config := options.get("config") or {}, Path):
+                options["config"] = PATIENT | config
             operator = operators.enter_context(Operator(kubeconfig, **options))
             request.node.stash.setdefault(OPERATOR_LOGS, []).append((operator, 0))
             return operator

@@ -16,7 +16,7 @@ workload, with reasons.
 | enforced | The scheduler guarantees it | |
 | approximated | Held by weaker means | Runs; `FullyEnforced=False` says how |
 | ignored | The scheduler cannot take it | Runs; `FullyEnforced=False` names it |
-| refused | Required topology or a GPU fraction could be violated | No new gang starts and none \
+| refused | A hard requirement could be violated | No new gang starts and none \
 moves; `Translated=False` names it. Running gangs still replace pods |
 
 The table is for a leader and three of four workers, one requirement at a time, with default options
@@ -38,7 +38,8 @@ that select it, merged with their own affinity.
 | Requirement | Added to each pod | Limit |
 |---|---|---|
 | `pack.required` | Required pod affinity on the key, and nodes must have the key | The first pod \
-picks the domain, whether or not the rest fit. Set `scheduleTimeoutSeconds` to retry |
+picks the domain, whether or not the rest fit. `scheduleTimeoutSeconds` retries only \
+where pods are bound one by one |
 | `pack.preferred` | Preferred pod affinity on the key | One score among others |
 | `placement` | Preferred affinity (`Pack`) or anti-affinity (`Spread`) on the hostname, across \
 the set | One score among others |

@@ -60,6 +60,18 @@ class PodShape(Model):
     hints: dict[str, str] = Field(
         {}, description="The pods' labels and annotations that some backend reads."
     )
+    priority_class_name: str | None = Field(
+        None, description="The pods' PriorityClass, in a gang whose pods have different ones."
+    )
+    resource_claims: list[Obj] = Field([], description="As in a PodSpec.")
+    shared_claims: bool | None = Field(
+        None, description="Whether the pods also have claims that the operator adds."
+    )
+    pod_spec: Obj = Field(
+        {},
+        description="For a backend that asks: the containers' images and resources, and the "
+        "runtime class.",
+    )
 
 
 class PinnedDomain(Model):
@@ -119,6 +131,14 @@ class Retry(Model):
     not_before: Time | None = Field(None, description="No pod is created before this time.")
 
 
+class FallbackRecord(Model):
+    waiting_since: Time | None = Field(
+        None, description="When the gang began to wait on its present backend."
+    )
+    left: str | None = Field(None, description="The set's backend, if the gang has fallen back.")
+    placed: bool = Field(False, description="Whether it has been placed, and so stays.")
+
+
 class GangSpec(Model):
     podgroups: list[PodGroup] = Field(description="The gang's roles.")
     topology_constraint: GangConstraint | None = Field(None, description="Packs the whole gang.")
@@ -150,6 +170,9 @@ class GangSpec(Model):
         None, description="In a base gang: whether its replica is to have no live pod."
     )
     run: Run | None = Field(None, description="In a job's base gang: its attempts and outcome.")
+    fallback: FallbackRecord | None = Field(
+        None, description="How far it has come under schedulingPolicy.fallback. The operator's."
+    )
 
 
 class SchedulerObject(Model):

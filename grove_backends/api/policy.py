@@ -8,11 +8,27 @@ from grove_backends.api.base import Model, Positive
 from grove_backends.api.types import Obj
 
 
+class Fallback(Model):
+    backends: list[str] = Field(
+        description="The backends to try after the set's own, in order. The last one keeps the "
+        "gang."
+    )
+    after_seconds: Positive = Field(
+        description="How long a gang that has never been placed waits on each backend."
+    )
+
+
 class SchedulingPolicy(Model):
     queue: str | None = Field(
         None,
         description="The queue or quota to charge. It wins over a scheduler's own queue label or "
         "annotation. Absent: that label, else the backend's default queue.",
+    )
+    queues: dict[str, str] | None = Field(
+        None, description="The queue on each backend, by the backend's name. It wins over queue."
+    )
+    fallback: Fallback | None = Field(
+        None, description="Moves a gang that has never been placed to other backends."
     )
     min_resources: Obj = Field(
         {},

@@ -4,6 +4,7 @@ from grove_backends.backends.base import Backend, BackendError, Blocker, Options
 from grove_backends.backends.cluster import Cluster
 from grove_backends.backends.diagnosis import Diagnosis
 from grove_backends.backends.gang import Gang, Role, Scope, Shape
+from grove_backends.backends.hooks import GangState
 from grove_backends.backends.marks import Marks
 from grove_backends.backends.registration import register
 from grove_backends.backends.requirements import (
@@ -23,6 +24,7 @@ __all__ = [
     "Cluster",
     "Diagnosis",
     "Gang",
+    "GangState",
     "Kind",
     "Marks",
     "Options",

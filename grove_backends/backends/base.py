@@ -1,7 +1,7 @@
-"""The class that a backend extends. A backend is pure: the core does all reading and writing."""
+"""The class that a backend extends. Only its hooks may do I/O: the core reads and writes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
@@ -11,7 +11,8 @@ from pydantic.alias_generators import to_camel
 from grove_backends.api.types import Obj
 from grove_backends.backends.cluster import Cluster
 from grove_backends.backends.diagnosis import Diagnosis, classify, conditions
-from grove_backends.backends.gang import Gang
+from grove_backends.backends.gang import Gang, Scope
+from grove_backends.backends.hooks import GangState
 from grove_backends.backends.marks import Marks
 from grove_backends.backends.requirements import Verdict
 from grove_backends.objects.kinds import Kind
@@ -66,6 +67,12 @@ class Rendering:
     single_use: bool = False
     # Fields of the objects' `spec` that nobody asked for. Once created they are the cluster's.
     defaults: Sequence[str] = ()
+    # The verdict on a required domain that `backstop` cannot hold. By default it is approximated.
+    without_backstop: Verdict | None = None
+    # In place of the gang's, if the backend has read more of them from its own keys.
+    scopes: tuple[Scope, ...] | None = None
+    # The scheduler sets aside exactly each shape's requests, so a larger pod voids the gang.
+    exact_requests: bool = False
 
 
 class Backend(ABC):
@@ -89,6 +96,17 @@ class Backend(ABC):
     group_per_spare: ClassVar[bool] = False
     #: Labels or annotations, of a set or a clique, that name a queue of this scheduler.
     queue_keys: ClassVar[tuple[str, ...]] = ()
+    #: The scheduler's other labels and annotations: whole keys, or prefixes that end in a slash.
+    own_keys: ClassVar[tuple[str, ...]] = ()
+    #: Those of them that require a topology domain. Other backends refuse them.
+    hard_keys: ClassVar[tuple[str, ...]] = ()
+    #: The gate that the scheduler's admission puts on pods until it lets their gang through.
+    scheduling_gate: ClassVar[str | None] = None
+    #: Whether `render` reads `Shape.pod_spec`.
+    needs_containers: ClassVar[bool] = False
+    #: The time limit of each call to a hook, and the pause between calls to `report_gangs`.
+    hook_seconds: float = 10.0
+    report_seconds: float = 5.0
     #: A label that selects this backend. It is kept off the pods of every other.
     claim_label: ClassVar[str | None] = None
     #: The cluster-scoped kind that mirrors a ClusterTopologyBinding; see `topology_spec`.
@@ -113,6 +131,26 @@ class Backend(ABC):
         failing = [c.get("message", "") for c in conditions(objects) if c.get("status") == "False"]
         return classify([*failing, *pod_messages])
 
+    def configured_keys(self, cluster: Cluster) -> tuple[str, ...]:
+        """More keys for `Shape.hints`, whose names an administrator chooses."""
+        return ()
+
+    def audit_objects(self, rendered: Sequence[Obj], stored: Sequence[Obj]) -> Mapping[str, str]:
+        """The requirements that are broken, and why, if pods run under objects like these."""
+        return {}
+
+    async def prepare_gang(self, gang: Gang) -> GangState:
+        """Tells the scheduler's service of a gang, or of a change in it. May be repeated."""
+        return GangState.of(gang)
+
+    async def release_gang(self, state: GangState) -> None:
+        """Frees what was prepared, after its last pod. May be repeated, or come with no prepare."""
+        return
+
+    async def report_gangs(self) -> Iterable[GangState]:
+        """Every gang of this cluster that was prepared and not released."""
+        return ()
+
     def topology_spec(self, keys: Sequence[str]) -> Obj:
         """The spec of a `topology_kind` object for these node label keys, widest first."""
         raise NotImplementedError("a backend with a topology_kind must define topology_spec")
@@ -126,6 +164,12 @@ class Backend(ABC):
             return gang.queue
         holders = (*(role.shape.hints for role in gang.roles), gang.labels, gang.annotations)
         return next((h[key] for h in holders for key in self.queue_keys if h.get(key)), None)
+
+
+def defines(backend: Backend | type[Backend], method: str) -> bool:
+    """Whether it has its own version of an optional method."""
+    cls = backend if isinstance(backend, type) else type(backend)
+    return getattr(cls, method) is not getattr(Backend, method)
 
 
 def default_queue_field(backend: Backend, gang: Gang) -> tuple[str, ...]:

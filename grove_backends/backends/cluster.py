@@ -19,6 +19,8 @@ class Cluster:
     schemas: Mapping[Kind, Obj] = field(default_factory=dict)
     objects: Mapping[Kind, Mapping[tuple[str, str], Obj]] = field(default_factory=dict)
     offline: bool = False
+    # Namespaced objects are seen only in these. Empty for all.
+    namespaces: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, kinds: Iterable[Kind], objects: Iterable[Obj]) -> "Cluster":
@@ -69,6 +71,13 @@ class Cluster:
                 return bool(schema.get("x-kubernetes-preserve-unknown-fields"))
             schema = schema["properties"][name]
         return True
+
+    def max_items(self, kind: Kind, path: str) -> int | None:
+        """How long the CRD lets the list at a dotted path be, if it says."""
+        schema = self.schemas.get(kind) or {}
+        for name in path.split("."):
+            schema = schema.get("properties", {}).get(name, {})
+        return schema.get("maxItems")
 
     def get(self, kind: Kind, name: str, namespace: str = "") -> Obj | None:
         return self.objects.get(kind, {}).get((namespace, name))

@@ -19,7 +19,11 @@ class Diagnosis:
 # The first that matches any message wins, as a full rack also reads as a lack of room.
 _PATTERNS: tuple[tuple[Reason, str], ...] = (
     ("QueueMissing", r"queue \S+ (does not|doesn't) exist|queue \S+ not found"),
-    ("OverQuota", r"(?<![-./\w])quotas?\b(?![-/]|\.\w)|does not fit in queue"),
+    ("PodRefused", r"missing required configmaps"),
+    (
+        "OverQuota",
+        r"(?<![-./\w])quotas?\b(?![-/]|\.\w)|does not fit in queue|ElasticQuota \S+ is more than",
+    ),
     ("Topology", r"(?<![-./\w])topology\b(?![-/]|\.\w)|match pod affinity|in hypernode [^<]"),
     (
         "NoRoom",

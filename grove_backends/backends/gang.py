@@ -14,6 +14,7 @@ from grove_backends.backends.marks import require_node_label
 Level = Literal["gang", "group", "role"]
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_PLACE = re.compile(r"-([0-9]{1,10})(?:c([0-9]{1,10}))?$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +29,12 @@ class Shape:
     affinity: Obj = field(default_factory=dict)
     topology_spread_constraints: list[Obj] = field(default_factory=list)
     hints: Mapping[str, str] = field(default_factory=dict)
+    # Only in a gang whose pods have different classes.
+    priority_class_name: str | None = None
+    resource_claims: list[Obj] = field(default_factory=list)
+    shared_claims: bool = False
+    # Empty unless the backend `needs_containers`, and in a PodGang that does not give it.
+    pod_spec: Obj = field(default_factory=dict)
 
     def constraints(self) -> Obj:
         """The pod spec fields that limit where a pod may run."""
@@ -78,17 +85,28 @@ class Gang:
     priority_class_name: str | None
     termination_delay: str | None
     reuses_reservation: bool
-    queue: str | None  # The policy's. `Backend.queue` also reads the scheduler's own keys.
+    # The policy's, for this backend. `Backend.queue` also reads the scheduler's own keys.
+    queue: str | None
     given_resources: Mapping[str, str] | None
     schedule_timeout_seconds: int | None
     preemptible: bool | None
     placement: str | None
     # No set owns it, so the operator does not restart it after `termination_delay`.
     handwritten: bool = False
+    queues: Mapping[str, str] = field(default_factory=dict)
+    has_fallback: bool = False
 
     @property
     def minimum(self) -> int:
         return sum(role.minimum for role in self.roles)
+
+    @property
+    def priority_classes(self) -> dict[str | None, str]:
+        """Each class that its pods have, with the first role that has it."""
+        found: dict[str | None, str] = {}
+        for role in self.roles:
+            found.setdefault(self.priority_class_name or role.shape.priority_class_name, role.name)
+        return found
 
     @property
     def min_resources(self) -> dict[str, str]:
@@ -115,6 +133,12 @@ def dns_label(text: str, identity: object = None) -> str:
     if identity is None and _DNS_LABEL.fullmatch(text):
         return text
     return f"{_stem(text, 54)}-{digest(text if identity is None else identity, 8)}"
+
+
+def place_of(name: str) -> tuple[int | None, int | None]:
+    """The epoch and cohort that a `Gang.name` ends in."""
+    found = _PLACE.search(name)
+    return (int(found[1]), int(found[2] or 0)) if found else (None, None)
 
 
 def _stem(text: str, length: int) -> str:
@@ -171,6 +195,8 @@ class GangViews:
             preemptible=policy.get("preemptible"),
             placement=policy.get("placement"),
             handwritten=self._handwritten,
+            queues=policy.get("queues") or {},
+            has_fallback=bool(policy.get("fallback")),
         )
 
     def _role(self, name: str, minimum: int) -> Role:
@@ -218,4 +244,8 @@ def _shape(shape: Obj) -> Shape:
         shape.get("affinity") or {},
         shape.get("topologySpreadConstraints") or [],
         shape.get("hints") or {},
+        shape.get("priorityClassName") or None,
+        shape.get("resourceClaims") or [],
+        bool(shape.get("sharedClaims")),
+        shape.get("podSpec") or {},
     )

@@ -4,7 +4,7 @@ import inspect
 import re
 from typing import Any, TypeVar
 
-from grove_backends.backends.base import Backend, BackendError, Options
+from grove_backends.backends.base import Backend, BackendError, Options, defines
 from grove_backends.objects.kinds import Kind
 
 _Class = TypeVar("_Class", bound=type[Backend])
@@ -49,6 +49,7 @@ def _fault(backend: Any) -> str | None:
     if inspect.isabstract(backend):
         return "it must define render(gang, cluster)"
     members = {"scheduler_names": str, "queue_keys": str, "writes": Kind, "reads": Kind}
+    members |= {"own_keys": str, "hard_keys": str}
     for attribute, member in members.items():
         if not _holds(getattr(backend, attribute), member):
             return f"{attribute} must be a tuple of {member.__name__}"
@@ -61,6 +62,24 @@ def _fault(backend: Any) -> str | None:
         return "options must be an instance of a subclass of Options"
     if backend.topology_kind and backend.topology_spec is Backend.topology_spec:
         return "it has a topology_kind, so it must define topology_spec(keys)"
+    return _hook_fault(backend)
+
+
+def _hook_fault(backend: type[Backend]) -> str | None:
+    hooks = [h for h in ("prepare_gang", "release_gang", "report_gangs") if defines(backend, h)]
+    for hook in hooks:
+        if not inspect.iscoroutinefunction(getattr(backend, hook)):
+            return f"{hook} must be defined with async def"
+    if hooks and "prepare_gang" not in hooks:
+        return f"it has {hooks[0]}, so it must define prepare_gang(gang)"
+    if "release_gang" in hooks and "report_gangs" not in hooks:
+        return (
+            "it has release_gang, so it must define report_gangs(), by which the operator "
+            "finds the gangs that were deleted while it was down"
+        )
+    for limit in ("hook_seconds", "report_seconds") if hooks else ():
+        if not (isinstance(seconds := getattr(backend, limit), int | float) and seconds > 0):
+            return f"{limit} must be a number above 0"
     return None
 
 

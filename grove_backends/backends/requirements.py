@@ -13,11 +13,13 @@ QUEUE = "queue"
 MIN_RESOURCES = "minResources"
 TIMEOUT = "scheduleTimeoutSeconds"
 PRIORITY = "priorityClassName"
+MIXED_PRIORITIES = "mixedPriorities"
 PREEMPTIBLE = "preemptible"
 PLACEMENT = "placement"
 GPU_FRACTION = "gpuFraction"
 SPREAD = "topologySpreadConstraints"
 RESERVATION = "reuseReservationRef"
+CLAIMS = "resourceClaims"
 
 LEVELS: tuple[Level, ...] = ("gang", "group", "role")
 
@@ -30,10 +32,10 @@ def preferred(level: Level) -> str:
     return f"topology.{level}.preferred"
 
 
-HARD = frozenset({GPU_FRACTION, *map(required, LEVELS)})
+HARD = frozenset({GPU_FRACTION, CLAIMS, *map(required, LEVELS)})
 REQUIREMENTS = (
-    *(ALL_OR_NOTHING, ROLE_MINIMUMS, QUEUE, MIN_RESOURCES, TIMEOUT, PRIORITY, PREEMPTIBLE),
-    *(PLACEMENT, GPU_FRACTION, SPREAD, RESERVATION),
+    *(ALL_OR_NOTHING, ROLE_MINIMUMS, QUEUE, MIN_RESOURCES, TIMEOUT, PRIORITY, MIXED_PRIORITIES),
+    *(PREEMPTIBLE, PLACEMENT, GPU_FRACTION, CLAIMS, SPREAD, RESERVATION),
     *(strength(level) for level in LEVELS for strength in (required, preferred)),
 )
 
@@ -78,14 +80,16 @@ class Finding:
 def requirements(gang: Gang, queue_keys: Iterable[str] = ()) -> list[str]:
     """Those that `gang` makes. Any of the schedulers' own `queue_keys` also asks for a queue."""
     hints = {key for role in gang.roles for key in role.shape.hints}
-    keys = (hints, gang.labels, gang.annotations)
+    keys, classes = (hints, gang.labels, gang.annotations), gang.priority_classes
     asked = {
         ALL_OR_NOTHING: True,
         ROLE_MINIMUMS: True,
-        QUEUE: gang.queue or any(key in held for key in queue_keys for held in keys),
+        QUEUE: gang.queue or gang.queues or any(key in held for key in queue_keys for held in keys),
         MIN_RESOURCES: gang.given_resources,
         TIMEOUT: gang.schedule_timeout_seconds,
-        PRIORITY: gang.priority_class_name,
+        PRIORITY: any(classes),
+        MIXED_PRIORITIES: len(classes) > 1,
+        CLAIMS: any(role.shape.resource_claims or role.shape.shared_claims for role in gang.roles),
         PREEMPTIBLE: gang.preemptible is not None,
         PLACEMENT: gang.placement in ("Pack", "Spread"),
         GPU_FRACTION: not hints.isdisjoint(SHARING_KEYS),

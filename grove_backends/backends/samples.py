@@ -13,6 +13,7 @@ _POLICIES: Obj = {
     asks.PLACEMENT: "Pack",
 }
 _RACK = "example.com/rack"
+_CLAIM = {"name": "gpu", "resourceClaimTemplateName": "one-gpu"}
 
 
 def sample_podgang(*requirements: str) -> Obj:
@@ -31,6 +32,8 @@ def sample_podgang(*requirements: str) -> Obj:
     for name, holder, field, value in (
         (asks.PRIORITY, spec, "priorityClassName", "high"),
         (asks.RESERVATION, spec, "reuseReservationRef", {"namespace": "ml", "name": "old-0"}),
+        (asks.MIXED_PRIORITIES, leader, "priorityClassName", "high"),
+        (asks.CLAIMS, worker, "resourceClaims", [_CLAIM]),
         (asks.GPU_FRACTION, worker, "hints", {"gpu-fraction": "0.5"}),
         (asks.SPREAD, worker, "topologySpreadConstraints", [spread]),
     ):

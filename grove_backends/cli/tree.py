@@ -65,6 +65,7 @@ def _draw_replica(branch: Tree, replica: Obj, fold: bool) -> None:
                 f"gang {gang['name']}: ",
                 (gang["phase"], _style(gang["ready"] or gang["phase"] == "Succeeded")),
                 f" on {gang['backend']}",
+                (f", fell back from {left}" if (left := gang["fellBackFrom"]) else "", "cyan"),
                 (f", asked to move to {gang['requestedBackend']}" if moving else "", "cyan"),
                 *_reason(gang["waiting"]),
                 _and_more(alike),

@@ -6,7 +6,7 @@ once they are done: a step whose precondition is not yet observed is simply not 
 
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from grove_backends.api.types import Obj
 from grove_backends.objects.diff import exact_patch, object_patch
@@ -80,6 +80,17 @@ class Write:
         return self.kind.kind, self.name
 
 
+class Call(NamedTuple):
+    """To a backend's hook. A pass does not wait for it, and is queued again when it has ended."""
+
+    hook: Literal["prepare_gang", "release_gang"]
+    backend: str
+    # A `Gang` or a `GangState`.
+    argument: Any
+    # The UID and generation of the PodGang that it rests on. None if there is to be no such gang.
+    podgang: tuple[str, int] | None
+
+
 @dataclass
 class Plan:
     now: float
@@ -97,6 +108,7 @@ class Plan:
     # It would do more if a ResourceQuota had more room.
     awaits_quota: bool = False
     adopting: set[tuple[Kind, str]] = field(default_factory=set)
+    calls: list[Call] = field(default_factory=list)
 
     def reached(self, deadline: float) -> bool:
         if self.now < deadline and (self.wake_at is None or deadline < self.wake_at):

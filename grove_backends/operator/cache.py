@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Set
+from functools import partial
 from typing import Any
 
 from grove_backends.api import labels
@@ -59,18 +60,19 @@ class Cache:
         self.bindings: Informer[Obj] = Informer(
             client, kinds.BINDING, on_change=self._binding_changed
         )
+        self.parse_pod = partial(parse_pod, queue_keys=registry.queue_keys)
         self.pods: Informer[Pod] = Informer(
             client,
             kinds.POD,
             namespaces=namespaces,
             label_selector=_OURS,
-            parse=parse_pod,
+            parse=self.parse_pod,
             managed_fields=True,
             index=lambda pod: [pod_key(pod)],
             on_change=self._pod_changed,
         )
         self.departed = Departed()
-        self.nodes = Nodes(client)
+        self.nodes = Nodes(client, self._node_relabelled)
         self.quotas = Quotas(client, namespaces, lambda key: notify(key, False))
         always = (*_CHILDREN, kinds.SERVICE, kinds.REVISION, kinds.HPA)
         self._always = {kind: self._informer(kind) for kind in always}
@@ -232,6 +234,13 @@ class Cache:
         if (pod := new or old) and is_misfiled(pod):
             clique = self._always[kinds.CLIQUE].get(pod.namespace, pod.owner_name)
             self._changed(clique.key if clique else None, urgent=lost)
+
+    def _node_relabelled(self, node: str, changed: Set[str]) -> None:
+        """Its pods may have left their domain without moving."""
+        levels = (level for b in self.bindings.values() for level in b["spec"].get("levels", ()))
+        if any(level.get("key") in changed for level in levels):
+            for key in {pod_key(pod) for pod in self.pods.values() if pod.node == node}:
+                self._changed(key, urgent=False)
 
     def _binding_changed(self, old: Obj | None, new: Obj | None) -> None:
         if obj := new or old:

@@ -76,6 +76,7 @@ class Config(Model):
     claim_template_namespaces: list[_Namespace] = Field(default_factory=list)
     failed_pod_seconds: _Seconds = _DEFAULTS.failed_pod_seconds
     stuck_pod_seconds: _Seconds = _DEFAULTS.stuck_pod_seconds
+    audit_grace_seconds: _Seconds = _DEFAULTS.audit_grace_seconds
     workers: _Concurrency = 16
     max_in_flight: _Concurrency = 32
     lease_namespace: _Namespace | None = None
@@ -94,6 +95,7 @@ class Config(Model):
             claim_template_namespaces=tuple(self.claim_template_namespaces),
             failed_pod_seconds=self.failed_pod_seconds,
             stuck_pod_seconds=self.stuck_pod_seconds,
+            audit_grace_seconds=self.audit_grace_seconds,
         )
 
 

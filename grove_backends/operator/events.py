@@ -21,7 +21,7 @@ async def announce(client: Client, metrics: Metrics, subject: Obj, event: Event)
         metrics.gang_scheduled(event.backends[0], event.seconds)
     elif event.reason in ("GangTerminated", "RestartedTogether"):
         metrics.gang_terminated(*event.backends)
-    elif event.reason == "GangMoving":
+    elif event.reason in ("GangMoving", "GangFallingBack"):
         metrics.gang_switched(*event.backends)
     if not event.message:
         return

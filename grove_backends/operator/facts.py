@@ -75,6 +75,7 @@ class Facts:
             ),
         )
         self._client, self._owned, self._on_change = client, owned, on_change
+        self._namespaces = namespaces
         self._kinds_used = {*owned.kinds, *self.read.kinds}
         self._crd_names = set(map(str, self._kinds_used))
         self.crds: Informer[Obj] = Informer(
@@ -130,7 +131,7 @@ class Facts:
                 kind: {_place(obj): obj for obj in informer.values()}
                 for kind, informer in self.read.informers.items()
             }
-            self.cluster = Cluster(served, schemas, objects)
+            self.cluster = Cluster(served, schemas, objects, namespaces=self._namespaces)
             self._on_change(self.cluster)
         self.known.set()
 

@@ -13,6 +13,7 @@ from grove_backends.backends.cluster import Cluster
 from grove_backends.backends.core.registry import Registry
 from grove_backends.kube.client import ApiError, Client, WriteFenced
 from grove_backends.kube.queue import WorkQueue
+from grove_backends.objects.conditions import find
 from grove_backends.objects.meta import status_of
 from grove_backends.objects.writes import Event
 from grove_backends.operator import pacing
@@ -26,10 +27,12 @@ from grove_backends.operator.controllers.tracker import SetTracker
 from grove_backends.operator.events import announce
 from grove_backends.operator.executor import Executor
 from grove_backends.operator.history import History
+from grove_backends.operator.hooks import Hooks
 from grove_backends.operator.keys import Key, lane, own_key
 from grove_backends.operator.metrics import Metrics
 from grove_backends.operator.threads import NO_PLUGINS, NeedsPlugins, Plugins, calling, check_call
 from grove_backends.plan.cliqueset.stored import last_accepted
+from grove_backends.plan.gang.status import PROMISE_BROKEN, broken_promises
 from grove_backends.plan.settings import Settings
 from grove_backends.plan.world import World
 
@@ -57,7 +60,10 @@ class Manager:
             client, registry, tuple(namespaces), self._notify, self._facts_changed, self._gang_gone
         )
         nodes = self._cache.nodes
-        world = World(registry, Cluster(), settings, nodes.labels, nodes.domains)
+        self._hooks = hooks = Hooks(
+            client, self._cache, registry, namespaces, metrics, self._notify
+        )
+        world = World(registry, Cluster(), settings, nodes.labels, nodes.domains, hooks.prepared)
         self._context = context = Context(client, self._cache, self._queue, world)
         self._tracker = SetTracker(context)
         self._controllers: dict[str, Controller] = {
@@ -81,6 +87,7 @@ class Manager:
         self._enqueue_everything()
         try:
             async with asyncio.TaskGroup() as tasks:
+                self._hooks.start(tasks)
                 while True:
                     tasks.create_task(self._work(await self._queue.get()))
         finally:
@@ -118,6 +125,15 @@ class Manager:
         return Counter(
             (s["backend"], s["phase"]) for s in statuses if {"backend", "phase"} <= s.keys()
         )
+
+    def broken_promises(self) -> Mapping[tuple[str, str], int]:
+        """How many gangs, by backend and promise."""
+        word, counts = PROMISE_BROKEN.encode(), Counter[tuple[str, str]]()
+        for gang in (p.open() for p in list(self._cache.gangs().values()) if word in p.text):
+            if (found := find(gang, "FullyEnforced")).get("reason") == PROMISE_BROKEN:
+                backend = status_of(gang).get("backend", "")
+                counts.update((backend, promise) for promise in broken_promises(found["message"]))
+        return counts
 
     def _notify(self, key: Key, urgent: bool) -> None:
         if not self._reconciling:
@@ -190,6 +206,7 @@ class Manager:
             return False
         if plan is None:
             return True
+        self._hooks.request(plan.calls)
         if plan.wake_at is not None:
             delay = plan.wake_at - self._context.now()
             self._queue.add(key, delay=max(delay, pacing.MIN_REQUEUE_DELAY))

@@ -19,15 +19,14 @@ _SLOW = (0.5, 1, 2.5, 5, 15, 30, 60, 300, 900, 3600, 14_400)
 
 
 class _GangCollector(Collector):
-    """Counted at each scrape, so that a backend or phase with no gang left disappears."""
+    """Counted at each scrape, so that a series with no gang left disappears."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str, text: str, label: str) -> None:
+        self._name, self._text, self._labels = _PREFIX + name, text, ["backend", label]
         self.count: Callable[[], Mapping[tuple[str, str], int]] = dict
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        family = GaugeMetricFamily(
-            f"{_PREFIX}gangs", "PodGangs, as the leader sees them.", labels=["backend", "phase"]
-        )
+        family = GaugeMetricFamily(self._name, self._text, labels=self._labels)
         for labels, count in self.count().items():
             family.add_metric(labels, count)
         yield family
@@ -50,8 +49,12 @@ class Metrics:
         self.leader = gauge("leader", "1 on the replica that reconciles.")
         self.watches_healthy = gauge("watches_healthy", "1 while every watch is alive.")
         self.queue_depth = gauge("queue_depth", "Keys that wait for one of the leader's workers.")
-        self.gangs = _GangCollector()
+        self.gangs = _GangCollector("gangs", "PodGangs, as the leader sees them.", "phase")
+        self.broken_promises = _GangCollector(
+            "broken_promises", "PodGangs in which the audit finds a promise broken.", "promise"
+        )
         registry.register(self.gangs)
+        registry.register(self.broken_promises)
         self._passes = histogram("reconcile_seconds", "Time for one pass.", "kind", _QUICK)
         self._errors = counter("reconcile_errors_total", "Passes that failed.", "kind")
         self._requests = counter(
@@ -66,6 +69,9 @@ class Metrics:
         )
         self._switches = counter(
             "gang_switches_total", "Gangs moved between backends.", "source", "target"
+        )
+        self._hooks = counter(
+            "hook_calls_total", "Calls to backends' hooks.", "backend", "hook", "outcome"
         )
         self._reviews = counter(
             "admission_reviews_total", "Requests that the webhook answered.", "kind", "outcome"
@@ -89,6 +95,9 @@ class Metrics:
 
     def gang_switched(self, source: str, target: str) -> None:
         self._switches.labels(source, target).inc()
+
+    def hook_called(self, backend: str, hook: str, outcome: str) -> None:
+        self._hooks.labels(backend, hook, outcome).inc()
 
     def reviewed(self, kind: str, outcome: str) -> None:
         self._reviews.labels(kind, outcome).inc()

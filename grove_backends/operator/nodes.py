@@ -1,6 +1,6 @@
-"""Watches nodes for the planner. No change of a node starts a pass."""
+"""Watches nodes for the planner."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Set
 
 from grove_backends.kube.client import Client
 from grove_backends.kube.informer import Informer
@@ -13,7 +13,8 @@ _REMEMBERED = 64
 class Nodes:
     """`labels` and `domains` may be called from any thread."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, on_relabel: Callable[[str, Set[str]], None]) -> None:
+        self._on_relabel = on_relabel
         self.informer = Informer(client, kinds.NODE, parse=parse_node, on_change=self._changed)
         self._domains: dict[tuple[str, frozenset[bytes]], Domains] = {}
 
@@ -33,3 +34,5 @@ class Nodes:
     def _changed(self, old: Node | None, new: Node | None) -> None:
         if old != new:
             self._domains = {}
+        if old and new and old.labels != new.labels:
+            self._on_relabel(new.name, {key for key, _ in old.labels.items() ^ new.labels.items()})

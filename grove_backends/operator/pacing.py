@@ -81,6 +81,11 @@ CACHE_SYNC_TIMEOUT = 10.0
 CRD_TIMEOUT = 3.0
 CRD_INTERVAL = 0.25
 
+# A backend's hook that has failed is called again after this, and then twice as long each time.
+HOOK_RETRY_DELAY = 0.5
+MAX_HOOK_RETRY_DELAY = 30.0
+HOOK_CALLS_PER_BACKEND = 64
+
 CERTIFICATE_INTERVAL = 5.0
 HEAP_TRIM_INTERVAL = 30.0
 

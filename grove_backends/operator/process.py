@@ -66,6 +66,7 @@ class Process:
         metrics.queue_depth.set_function(lambda: manager.queue_depth)
         # A standby's count would double the leader's.
         metrics.gangs.count = lambda: manager.gang_counts() if self._leading else {}
+        metrics.broken_promises.count = lambda: manager.broken_promises() if self._leading else {}
 
     async def run(self, *, leader_elect: bool, http_port: int) -> None:
         """Returns after SIGTERM or SIGINT; raises CannotRun for any other end."""

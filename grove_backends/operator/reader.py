@@ -16,7 +16,7 @@ from grove_backends.operator.keys import Key
 from grove_backends.operator.pacing import QUOTA_LOCK_PATIENCE, SharedRead
 from grove_backends.operator.quotas import QuotaLock
 from grove_backends.plan.gang.observed import EVERY, Observed
-from grove_backends.plan.gang.pod import Pod, parse_pod
+from grove_backends.plan.gang.pod import Pod
 
 T = TypeVar("T")
 Place = tuple[Kind, str]
@@ -191,7 +191,7 @@ class Reader:
         if stored is None or name in filed or not kind.namespaced:
             return
         if kind is kinds.POD:
-            self._hidden_pods[name] = parse_pod(stored)
+            self._hidden_pods[name] = self._cache.parse_pod(stored)
         else:
             self._hidden[place] = stored
 

@@ -25,6 +25,7 @@ class Node(NamedTuple):
     allocatable: Amounts
     # The key, value and effect of those that keep pods away.
     taints: tuple[tuple[str, str, str], ...] = ()
+    name: str = ""
 
 
 def amounts(resources: Mapping[str, str]) -> Amounts:
@@ -38,9 +39,9 @@ def parse_node(obj: Obj) -> Node:
     taints = (
         (t["key"], t.get("value", ""), t["effect"]) for t in obj.get("spec", {}).get("taints", ())
     )
-    return Node(
-        labels_of(obj), amounts(allocatable), tuple(t for t in taints if t[2] != "PreferNoSchedule")
-    )
+    keeping_away = tuple(taint for taint in taints if taint[2] != "PreferNoSchedule")
+    name = obj["metadata"].get("name", "")
+    return Node(labels_of(obj), amounts(allocatable), keeping_away, name)
 
 
 def placement_of(pod_spec: Obj) -> bytes:

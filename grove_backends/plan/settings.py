@@ -12,6 +12,7 @@ class Settings:
     claim_template_namespaces: tuple[str, ...] = ()
     failed_pod_seconds: float = 10.0
     stuck_pod_seconds: float = 30.0
+    audit_grace_seconds: float = 30.0
     waiter_image_is_non_root: bool = False
     # None takes these from the pod's first container.
     waiter_run_as_user: int | None = None

@@ -4,16 +4,31 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 from grove_backends.backends.cluster import Cluster
 from grove_backends.backends.core.registry import Registry
-from grove_backends.backends.core.translation import Translation
+from grove_backends.backends.core.translation import Translation, configured_keys
+from grove_backends.backends.gang import Gang
+from grove_backends.backends.hooks import GangState
 from grove_backends.plan.nodes import Domains
 from grove_backends.plan.settings import Settings
 
 _REMEMBERED_TRANSLATIONS = 2048
 # One translation can hold the marks of thousands of roles.
 _REMEMBERED_ROLES = 32_768
+
+
+class Prepared(NamedTuple):
+    """What the operator knows of one gang in a backend's service. It is not stored."""
+
+    state: GangState
+    # What `prepare_gang` last took, in this process.
+    gang: Gang | None = None
+    # Of the calls since the last that succeeded.
+    failures: int = 0
+    failure: str = ""
 
 
 # A PodGang's namespace and name.
@@ -74,4 +89,10 @@ class World:
     node_labels: Callable[[str], Mapping[str, str]] = lambda _: {}
     # By node label, among the nodes that pods of these placements may use.
     domains: Callable[[str, frozenset[bytes]], Domains] = lambda _key, _placements: {}
+    # By a PodGang's namespace and name. Offline there are no services, and pods wait for none.
+    prepared: Callable[[str, str], Mapping[tuple[str, str], Prepared]] | None = None
     translations: Memo = field(default_factory=Memo, init=False)
+
+    @cached_property
+    def hint_keys(self) -> frozenset[str]:
+        return configured_keys(self.registry, self.cluster)

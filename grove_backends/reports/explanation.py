@@ -79,6 +79,7 @@ def _gang(snapshot: SetSnapshot, gang: Obj) -> Obj:
         "ready": find(gang, "Ready").get("status") == "True",
         "backend": backend_of(gang),
         "requestedBackend": labels_of(gang).get(labels.BACKEND),
+        "fellBackFrom": gang["spec"].get("fallback", {}).get("left"),
         "waiting": status.get("waiting"),
         "schedulerObjects": status.get("schedulerObjects", []),
         "cliques": [_clique(snapshot, role) for role in gang["spec"].get("podgroups", ())],

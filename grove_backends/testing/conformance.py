@@ -3,17 +3,19 @@
     class TestMine(Conformance):
         backend = "mine"
 
-`PureConformance` is the part that needs no sandbox.
+`PureConformance` is the part that needs no sandbox. `HookConformance` adds to it the calls that
+the operator would make to a backend's hooks.
 """
 
+import asyncio
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import orjson
 import pytest
@@ -21,24 +23,28 @@ import pytest
 from grove_backends.api import labels
 from grove_backends.api.problems import nearest
 from grove_backends.api.types import Obj
-from grove_backends.backends import Backend, Cluster, Kind
+from grove_backends.backends import Backend, Cluster, GangState, Kind
 from grove_backends.backends import requirements as asks
+from grove_backends.backends.base import defines
 from grove_backends.backends.core.registry import Registry, load_registry
 from grove_backends.backends.core.settings import BackendSettings
 from grove_backends.backends.core.translation import Translation, translate
-from grove_backends.backends.gang import gang_view
+from grove_backends.backends.gang import Gang, gang_view
 from grove_backends.backends.samples import sample_podgang
 from grove_backends.objects import kinds
 from grove_backends.sandbox import BlockingSandbox, Options
 from grove_backends.testing.cluster import Cluster as Client
 from grove_backends.testing.operator import Operator
 
+T = TypeVar("T")
+
 _PART = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _SUBDOMAIN = re.compile(rf"(?=.{{1,253}}$){_PART}(\.{_PART})*")
 _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
 _KEY = re.compile(rf"({_PART}(\.{_PART})*/)?(?=.){_LABEL_VALUE.pattern}")
 # The user's pod states these itself, so a backend can enforce them and render nothing.
-_ON_THE_POD = (asks.GPU_FRACTION, asks.SPREAD)
+_ON_THE_POD = (asks.GPU_FRACTION, asks.SPREAD, asks.CLAIMS)
+_LOOP = asyncio.Runner()
 
 
 class PureConformance:
@@ -67,6 +73,14 @@ class PureConformance:
         result = translate(self._registry, self._name, gang, Cluster.assumed())
         assert result.usable, result.blocker
         return result
+
+    def _call(self, hook: Awaitable[T]) -> T:
+        """Every call has the same event loop, as in the operator."""
+        return _LOOP.run(asyncio.wait_for(hook, self._backend.hook_seconds))
+
+    def _reported(self, namespace: str) -> list[GangState]:
+        found = self._call(self._backend.report_gangs())
+        return sorted((s for s in found if s.namespace == namespace), key=lambda s: s.name)
 
     def test_is_deterministic(self) -> None:
         for podgang in _samples():
@@ -149,6 +163,52 @@ class PureConformance:
         assert self._backend.diagnose(objects, [], Cluster.assumed()) is None
 
 
+class HookConformance(PureConformance):
+    """Needs the backend's service, with no operator that uses it. It leaves nothing there."""
+
+    @pytest.fixture
+    def gangs(self) -> Iterator[list[Gang]]:
+        """Two epochs of one PodGang."""
+        assert defines(self._backend, "prepare_gang"), f"{self._name} has no hooks"
+        gangs = [gang_view(sample_podgang(), epoch) for epoch in (0, 1)]
+        yield gangs
+        for gang in gangs:
+            self._call(self._backend.release_gang(GangState.of(gang)))
+
+    def _assert_holds(self, *gangs: Gang) -> None:
+        if defines(self._backend, "report_gangs"):
+            found = [(state.podgang, state.name) for state in self._reported("ml")]
+            assert found == [(gang.podgang, gang.name) for gang in gangs], f"it reports {found}"
+
+    def test_a_repeated_prepare_changes_nothing(self, gangs: list[Gang]) -> None:
+        gang, original = gangs[0], deepcopy(gangs[0])
+        for _ in range(2):
+            state = self._call(self._backend.prepare_gang(gang))
+            assert isinstance(state, GangState), "prepare_gang must return a GangState"
+            assert (state.namespace, state.podgang, state.name) == ("ml", gang.podgang, gang.name)
+            assert state.ready or state.message, "a gang that is not ready needs a message"
+            self._assert_holds(gang)
+        assert gang == original, "prepare_gang changed its input"
+
+    def test_a_gang_that_has_changed_can_be_prepared_again(self, gangs: list[Gang]) -> None:
+        for gang in (gangs[0], gang_view(_sized(1, 1))):
+            self._call(self._backend.prepare_gang(gang))
+        self._assert_holds(gangs[0])
+
+    def test_a_release_frees_one_gang_and_can_be_repeated(self, gangs: list[Gang]) -> None:
+        states = [self._call(self._backend.prepare_gang(gang)) for gang in gangs]
+        for _ in range(2):
+            self._call(self._backend.release_gang(states[0]))
+            self._assert_holds(*gangs[defines(self._backend, "release_gang") :])
+
+    def test_a_new_process_releases_what_an_earlier_one_prepared(self, gangs: list[Gang]) -> None:
+        self._call(self._backend.prepare_gang(gangs[0]))
+        later = type(self)()
+        later._assert_holds(gangs[0])
+        self._call(later._backend.release_gang(GangState.of(gangs[0])))
+        later._assert_holds(*gangs[:1][defines(self._backend, "release_gang") :])
+
+
 class Conformance(PureConformance):
     #: Objects that the backend needs in the cluster, such as a queue.
     prerequisites: ClassVar[Sequence[Obj]] = ()
@@ -200,7 +260,11 @@ class Conformance(PureConformance):
             stored = running.wait_for(kind, obj["metadata"]["name"])
             owners = [owner["uid"] for owner in stored["metadata"].get("ownerReferences", ())]
             assert podgang["metadata"]["uid"] in owners
+        if releases := defines(self._backend, "release_gang"):
+            assert [state.podgang for state in self._reported(running.namespace)] == ["check-0"]
         running.delete(kinds.SET, "check")
+        if releases:
+            running.eventually(lambda: not self._reported(running.namespace), "the gang's release")
         for kind, obj in expected.objects:
             running.wait_gone(kind, obj["metadata"]["name"])
 

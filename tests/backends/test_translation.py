@@ -72,9 +72,12 @@ def test_faults_in_the_other_methods_change_nothing():
 def test_an_unanswered_requirement_is_ignored_or_if_hard_refused():
     result = run("mine", sample_podgang(*REQUIREMENTS), registry=with_plugin(Rendering))
     expected = {name: "refused" if name in HARD else "ignored" for name in REQUIREMENTS}
-    assert grades(result) == expected | {"scheduleTimeoutSeconds": "approximated"}
+    del expected["mixedPriorities"]  # The gang's own class stands for every pod.
+    # Plug-ins from before claims were a requirement must go on running them.
+    by_the_core = {"scheduleTimeoutSeconds": "approximated", "resourceClaims": "approximated"}
+    assert grades(result) == expected | by_the_core
     assert (result.blocker.reason, result.usable) == ("RequirementRefused", True)
-    assert all(name in result.blocker.message for name in HARD)
+    assert all(name in result.blocker.message for name in HARD - by_the_core.keys())
 
 
 def test_a_hard_requirement_cannot_be_ignored():

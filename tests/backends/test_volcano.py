@@ -155,7 +155,8 @@ def test_a_tier_is_used_only_if_it_exists_and_affinity_backs_it(cluster, tiers, 
 
 def test_a_role_inside_a_constrained_group_falls_to_affinity():
     roles = role("a", 2, required=HOST), role("b", 3)
-    result = run("volcano", podgang(*roles, required=BLOCK, groups=[group("x", "ab", RACK)]))
+    gang = podgang(*roles, required=BLOCK, groups=[group("x", "ab", RACK)])
+    result = run("volcano", gang, registry=configured("volcano", topologyPlugin=True))
     (policy,) = spec_of(result)["subGroupPolicy"]
     assert (policy["subGroupSize"], policy["networkTopology"]["highestTierName"]) == (5, RACK)
     assert list(grades(result).values())[2:] == ["enforced", "enforced", "approximated"]

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from grove_backends.api import labels
+from grove_backends.objects.diff import key_tree
 from tests.support.migration import never_stale, without_managed_queue
 from tests.support.release import working_tree_python
 
@@ -19,6 +20,8 @@ BUILT_IN = ("coscheduling", "default", "kai", "koordinator", "kueue", "volcano",
 # The release gave every waiter this size, whatever a LimitRange allowed. It is in pod shapes, seals
 # and schedulers' objects, so the working tree is given it too. tests/plan has the default.
 WAITER_SIZE = {section: {"cpu": "10m", "memory": "16Mi"} for section in ("requests", "limits")}
+# The release took Volcano's topology plugin for granted, and asked for soft topology unbidden.
+AS_RELEASED = {"volcano": {"options": {"topologyPlugin": True, "softTopology": True}}}
 
 
 def waiter_has_the_pods_user(backend, objects):
@@ -67,6 +70,31 @@ def has_ranks(backend, objects):
                 container["env"] = [variable for pair in pairs for variable in pair if variable]
 
 
+def shows_kueue_the_containers(backend, objects):
+    """A pod set was one container with no image, which LimitRanges and provisioning refuse."""
+    if backend != "kueue":
+        return
+    pods = {o["metadata"]["labels"][labels.CLIQUE]: o for o in objects if o["kind"] == "Pod"}
+
+    def containers(role):
+        spec, kept = pods[role]["spec"], ("name", "image", "resources")
+        fields = (field for field in ("initContainers", "containers") if field in spec)
+        return {f: [{k: c[k] for k in kept if k in c} for c in spec[f]] for f in fields}
+
+    for obj in objects:
+        spec = obj.get("spec", {})
+        for role in spec.get("podgroups", ()):
+            (shape,) = (shape for shape in spec["podShapes"] if shape["name"] == role["shape"])
+            shape["podSpec"] = containers(role["name"])
+        for pod_set in spec.get("podSets", ()):
+            pod_set["template"]["spec"] |= containers(pod_set["name"])
+        if "podSets" in spec:
+            notes = obj["metadata"]["annotations"]
+            managed = json.loads(notes[labels.MANAGED_KEYS])
+            managed["spec"]["podSets"] = key_tree(spec["podSets"])
+            notes[labels.MANAGED_KEYS] = json.dumps(managed, separators=(",", ":"))
+
+
 def leaves_termination_to_the_operator(backend, objects):
     """KAI evicted a whole group just before the operator would have restarted a part of it."""
     objects[:] = map(never_stale, objects)
@@ -80,16 +108,18 @@ CORRECTIONS = (
     leaves_the_default_queue,
     has_ranks,
     leaves_termination_to_the_operator,
+    shows_kueue_the_containers,
 )
 
 
 def differences(release, files):
     """How the renderings differ, as a diff, and the cases that the release refuses."""
 
-    def cases(name, **settings):
+    def cases(name, configure=None, **settings):
         template = release.source / "examples/template-backend/coscheduling.yaml"
         config = release.source.parent / f"{name}.json"
-        config.write_text(json.dumps({"backends": {"templates": [str(template)]}, **settings}))
+        backends = {"templates": [str(template)], "configure": configure or {}}
+        config.write_text(json.dumps({"backends": backends, **settings}))
         return {
             f"{file.name} on {backend}": [str(file), "--backend", backend, "--config", str(config)]
             for file in files
@@ -98,7 +128,9 @@ def differences(release, files):
 
     released = json.loads(release.python(SCRIPT, json.dumps(cases("released"))))
     ours = json.loads(
-        working_tree_python(SCRIPT, json.dumps(cases("ours", waiterResources=WAITER_SIZE)))
+        working_tree_python(
+            SCRIPT, json.dumps(cases("ours", AS_RELEASED, waiterResources=WAITER_SIZE))
+        )
     )
     lines = []
     for case, expected in released.items():

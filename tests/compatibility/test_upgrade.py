@@ -182,7 +182,8 @@ def is_migration(request):
     if "/controllerrevisions" in request.path:
         return request.method in ("POST", "DELETE")
     # `stored` shows what changed in a spec.
-    parts = {"metadata", "spec"} if "/scheduling.run.ai/" in request.path else {"metadata"}
+    has_new_spec = "/scheduling.run.ai/" in request.path or "/podgangs/" in request.path
+    parts = {"metadata", "spec"} if has_new_spec else {"metadata"}
     return request.method == "PATCH" and json.loads(request.body).keys() <= parts
 
 

@@ -16,13 +16,22 @@ def as_migrated(obj):
         metadata["annotations"] = without_managed_queue(notes)
     if obj.get("kind") == "ControllerRevision":
         return {"data": obj["data"], **{k: metadata[k] for k in ("ownerReferences", "annotations")}}
-    return {**never_stale(obj), "metadata": metadata, "status": None}
+    return {**never_stale(with_plain_shapes(obj)), "metadata": metadata, "status": None}
 
 
 def is_migrated(obj):
     owners, data = obj["metadata"].get("ownerReferences", ()), list(obj.get("data", ()))
     blocks = all(owner["blockOwnerDeletion"] for owner in owners)
     return blocks and data == sorted(data) and obj == never_stale(obj)
+
+
+def with_plain_shapes(obj):
+    """Pod shapes have gained their claims and, for Kueue, their containers."""
+    if "podShapes" not in obj.get("spec", ()):
+        return obj
+    gained = ("podSpec", "resourceClaims", "sharedClaims")
+    shapes = [{k: v for k, v in s.items() if k not in gained} for s in obj["spec"]["podShapes"]]
+    return {**obj, "spec": {**obj["spec"], "podShapes": shapes}}
 
 
 def never_stale(obj):

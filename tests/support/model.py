@@ -65,6 +65,8 @@ class Model(MemoryStore):
         self.world = world
         self.now = 1_800_000_000.0
         self.events = []
+        # What the last plan of a replica asks of backends' hooks.
+        self.calls = []
         self._first_labels = {}
         self.bindings = {}
         # The most pods that the namespace's ResourceQuota allows, if it has one.
@@ -213,7 +215,7 @@ class Model(MemoryStore):
         }
         objects.pop(kinds.POD, None)
         pods = {
-            name: parse_pod(pod)
+            name: parse_pod(pod, self.world.registry.queue_keys)
             for name, pod in self.cache[kinds.POD].items()
             if (index, name) in self.read_by_name or (is_selected(pod) and replica_of(pod) == index)
         }
@@ -235,6 +237,7 @@ class Model(MemoryStore):
             children = [c for k in (kinds.CLIQUE, kinds.GROUP) for c in self.cache[k].values()]
             plan = plan_set(memory, owner, observed, children, self.world, references, self.now)
             return plan.writes
+        self.calls = []
         if memory.running is None or not memory.is_current(owner):
             return []
         plan, summary = self._plan_replica(owner, index, observed)
@@ -247,7 +250,7 @@ class Model(MemoryStore):
                     self._refresh(kind, name)
             observed = replace(self.observed(index), fetched={**observed.fetched, **fetched})
             plan, summary = self._plan_replica(owner, index, observed)
-        self.reserved[index] = plan.reserved
+        self.reserved[index], self.calls = plan.reserved, plan.calls
         memory.note(index, summary)
         return plan.writes
 

@@ -25,6 +25,7 @@ from grove_backends.plan.policy.intents import (
     Replace,
     Start,
     Together,
+    Track,
     WakeAt,
 )
 from tests.support.model import Model, world
@@ -214,12 +215,16 @@ def in_words(intent, now=0):
         return " + ".join(map(in_words, intent.parts))
     if isinstance(intent, Hold | EndMove):
         return f"{'hold' if isinstance(intent, Hold) else 'end move'} {intent.gang.name}"
+    if isinstance(intent, Track):
+        known = intent.fallback
+        state = "placed" if known.placed else "waiting" if known.waiting_since else "idle"
+        return f"{intent.gang.name} is {state}"
     if isinstance(intent, Defer):
         return f"defer {_names(intent.roles) or intent.gang.name}"
     if isinstance(intent, Start):
         return f"start {_names(intent.pods)}"
     if isinstance(intent, Move):
-        text = f"move {intent.gang.name}"
+        text = f"move {intent.gang.name}" + (f" to {intent.fallback}" if intent.fallback else "")
     elif isinstance(intent, Replace):
         text = f"replace {_names(intent.pods)}"
     else:

@@ -16,6 +16,9 @@ GROUP_MARKS = {
 }
 GROUPS = {backend: GROUP_KINDS[mark] for backend, mark in GROUP_MARKS.items()}
 
+# The stand-in schedulers do break promises, and a report of that would land in a test at random.
+PATIENT = {"auditGraceSeconds": 86_400}
+
 
 def of_set(name="s"):
     return f"{labels.PART_OF}={name}"

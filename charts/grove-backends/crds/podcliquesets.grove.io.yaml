@@ -630,6 +630,30 @@ spec:
                         type: string
                         description: 'The queue or quota to charge. It wins over a scheduler''s own queue
                           label or annotation. Absent: that label, else the backend''s default queue.'
+                      queues:
+                        additionalProperties:
+                          type: string
+                        type: object
+                        description: The queue on each backend, by the backend's name. It wins over queue.
+                      fallback:
+                        required:
+                        - backends
+                        - afterSeconds
+                        type: object
+                        description: Moves a gang that has never been placed to other backends.
+                        properties:
+                          backends:
+                            description: The backends to try after the set's own, in order. The last one
+                              keeps the gang.
+                            type: array
+                            items:
+                              type: string
+                          afterSeconds:
+                            description: How long a gang that has never been placed waits on each backend.
+                            maximum: 2147483647
+                            minimum: 1
+                            type: integer
+                        x-kubernetes-preserve-unknown-fields: true
                       minResources:
                         description: 'Resource names and quantities that must be free before a gang starts.
                           Absent: the sum of the requests of its minimum pods.'
@@ -1668,6 +1692,30 @@ spec:
                         type: string
                         description: 'The queue or quota to charge. It wins over a scheduler''s own queue
                           label or annotation. Absent: that label, else the backend''s default queue.'
+                      queues:
+                        additionalProperties:
+                          type: string
+                        type: object
+                        description: The queue on each backend, by the backend's name. It wins over queue.
+                      fallback:
+                        required:
+                        - backends
+                        - afterSeconds
+                        type: object
+                        description: Moves a gang that has never been placed to other backends.
+                        properties:
+                          backends:
+                            description: The backends to try after the set's own, in order. The last one
+                              keeps the gang.
+                            type: array
+                            items:
+                              type: string
+                          afterSeconds:
+                            description: How long a gang that has never been placed waits on each backend.
+                            maximum: 2147483647
+                            minimum: 1
+                            type: integer
+                        x-kubernetes-preserve-unknown-fields: true
                       minResources:
                         description: 'Resource names and quantities that must be free before a gang starts.
                           Absent: the sum of the requests of its minimum pods.'

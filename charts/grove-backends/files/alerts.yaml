@@ -54,3 +54,10 @@ groups:
         annotations:
           summary: "Gangs on {{ $labels.backend }} were terminated over three times in an hour."
           description: Look for crashing containers or lost nodes in the sets' events.
+      - alert: GroveBackendsPromiseIsBroken
+        expr: sum by (backend, promise) (grove_backends_broken_promises{job="grove-backends"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Gangs on {{ $labels.backend }} run without {{ $labels.promise }}."
+          description: "`grove-backends explain` has the evidence, and `grove-backends doctor` the cause."

@@ -305,7 +305,15 @@ backends:
       - create
       - patch
       - delete
-    cluster: []
+    cluster:
+    - apiGroups:
+      - scheduling.k8s.io
+      resources:
+      - priorityclasses
+      verbs:
+      - get
+      - list
+      - watch
   kai:
     namespaced:
     - apiGroups:
@@ -347,6 +355,14 @@ backends:
       - create
       - patch
       - delete
+    - apiGroups:
+      - scheduling.k8s.io
+      resources:
+      - priorityclasses
+      verbs:
+      - get
+      - list
+      - watch
     - apiGroups:
       - scheduling.run.ai
       resources:
@@ -408,6 +424,17 @@ backends:
       - delete
     cluster:
     - apiGroups:
+      - kueue.x-k8s.io
+      resources:
+      - clusterqueues
+      - resourceflavors
+      - topologies
+      - workloadpriorityclasses
+      verbs:
+      - get
+      - list
+      - watch
+    - apiGroups:
       - scheduling.k8s.io
       resources:
       - priorityclasses
@@ -429,6 +456,14 @@ backends:
       - patch
       - delete
     cluster:
+    - apiGroups:
+      - scheduling.k8s.io
+      resources:
+      - priorityclasses
+      verbs:
+      - get
+      - list
+      - watch
     - apiGroups:
       - scheduling.volcano.sh
       resources:

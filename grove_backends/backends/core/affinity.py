@@ -10,6 +10,7 @@ from grove_backends.api import labels
 from grove_backends.api.names import digest
 from grove_backends.api.types import Obj
 from grove_backends.backends import requirements as asks
+from grove_backends.backends.base import Rendering
 from grove_backends.backends.gang import Gang, Scope
 from grove_backends.backends.marks import PREFERRED, REQUIRED, Marks, require_node_label
 from grove_backends.backends.requirements import Verdict, approximated, refused
@@ -21,10 +22,14 @@ _BY_AFFINITY = approximated(
     "required pod affinity keeps the pods together, but the first pod picks the domain "
     "without regard to room for the rest"
 )
+_UNGUARDED = approximated(
+    "the scheduler may drop it in silence, and pod affinity cannot guard it here; "
+    "the audit reports if it does not hold"
+)
 
 
 def approximate(
-    gang: Gang, marks: dict[str, Marks], verdicts: dict[str, Verdict], backstop: bool
+    gang: Gang, marks: dict[str, Marks], verdicts: dict[str, Verdict], out: Rendering
 ) -> None:
     """Adds to `marks` and `verdicts` for each requirement that `verdicts` does not answer."""
     answered = set(verdicts)
@@ -36,8 +41,10 @@ def approximate(
             obstacle = _require(gang, scope, marks, held)
             verdicts[name] = refused(obstacle) if obstacle else verdicts.get(name, _BY_AFFINITY)
     for scope in hard:
-        if backstop and asks.required(scope.level) in answered:
-            _require(gang, scope, marks, held)
+        name = asks.required(scope.level)
+        unguarded = out.backstop and name in answered and _require(gang, scope, marks, held)
+        if unguarded and verdicts[name][0] == "enforced":
+            verdicts[name] = out.without_backstop or _UNGUARDED
 
     for scope in gang.scopes:
         if scope.preferred and asks.preferred(scope.level) not in answered:

@@ -1,7 +1,7 @@
 """The enabled backends, configured, and the choice of one for a PodCliqueSet."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Literal
@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from grove_backends.api import labels as keys
 from grove_backends.api.problems import Problem, join_path, nearest
+from grove_backends.api.rules import syntax
 from grove_backends.api.types import Obj
 from grove_backends.backends import fractions
 from grove_backends.backends.base import Backend, BackendError
@@ -19,8 +20,11 @@ from grove_backends.backends.core.settings import (
     BackendSettings,
     SettingError,
 )
+from grove_backends.backends.keys import is_among
 
 DEFAULT_SCHEDULER = "default-scheduler"
+# Of a longer value only the key is kept, so that it cannot fill the PodGang.
+_LONGEST_HINT = 1024
 _QUEUE_NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,251}[A-Za-z0-9])?")
 
 
@@ -33,9 +37,15 @@ class Choice:
 
 class Registry:
     def __init__(
-        self, backends: Iterable[Backend], default: str, by_scheduler: Mapping[str, str]
+        self,
+        backends: Iterable[Backend],
+        default: str,
+        by_scheduler: Mapping[str, str],
+        disabled: Iterable[type[Backend]] = (),
     ) -> None:
         self._backends = {backend.name: backend for backend in backends}
+        # A manifest may speak to a scheduler that this cluster does not have.
+        self._installed = [*(type(backend) for backend in self), *disabled]
         self._by_scheduler = by_scheduler
         self._by_label = {b.claim_label: b.name for b in self if b.claim_label}
         self.default = default
@@ -45,6 +55,8 @@ class Registry:
         self.reads = tuple(dict.fromkeys([*(k for b in self for k in b.reads), *mirrors]))
         self.queue_keys = tuple(key for backend in self for key in backend.queue_keys)
         self.group_per_spare = frozenset(b.name for b in self if b.group_per_spare)
+        self.needs_containers = frozenset(b.name for b in self if b.needs_containers)
+        self.gates = {b.scheduling_gate: b.name for b in self if b.scheduling_gate}
         # Told before a backend's own code runs.
         self.before_call: Callable[[Backend], None] = lambda _: None
 
@@ -65,10 +77,28 @@ class Registry:
     def foreign_labels(self, backend: Backend) -> tuple[str, ...]:
         return tuple(label for label, name in self._by_label.items() if name != backend.name)
 
+    def owner_of(self, key: str) -> type[Backend] | None:
+        """The backend whose scheduler a label or annotation speaks to."""
+        return next((cls for cls in self._installed if is_among(key, cls.own_keys)), None)
+
     def hints(
+        self,
+        labels: Mapping[str, str],
+        annotations: Mapping[str, str],
+        configured: Container[str] = (),
+    ) -> dict[str, str]:
+        """The labels and annotations of a clique that some backend reads or answers for."""
+        both = {**annotations, **labels}
+        found = {
+            key: value if len(value) <= _LONGEST_HINT else ""
+            for key, value in both.items()
+            if self.owner_of(key) or key in configured
+        }
+        return found | self.queues_and_fractions(labels, annotations)
+
+    def queues_and_fractions(
         self, labels: Mapping[str, str] | None, annotations: Mapping[str, str] | None
     ) -> dict[str, str]:
-        """The labels and annotations of a clique that some backend reads."""
         annotations = annotations or {}
         both = {**annotations, **(labels or {})}
         found = {key: both[key] for key in self.queue_keys if key in both}
@@ -85,11 +115,23 @@ class Registry:
         holders = {"metadata": _map(manifest, "metadata"), **cliques}
         choice = self._select(holders, cliques)
         backend = self.get(choice.backend)
-        if backend and not _map(template, "schedulingPolicy").get("queue"):
+        policy = _map(template, "schedulingPolicy")
+        if backend and not (policy.get("queue") or _map(policy, "queues").get(backend.name)):
             choice.problems.extend(_queue_problems(backend, holders))
+        choice.problems.extend(self._policy_problems(policy))
         for path, clique in cliques.items():
             choice.problems.extend(_fraction_problems(path, clique))
         return choice
+
+    def _policy_problems(self, policy: Obj) -> Iterator[Problem]:
+        path, installed = "spec.template.schedulingPolicy", [cls.name for cls in self._installed]
+        queues = ((join_path(f"{path}.queues", name), name) for name in _map(policy, "queues"))
+        yield from syntax.known(queues, installed, "a backend")
+        listed = _map(policy, "fallback").get("backends")
+        for i, name in enumerate(listed if isinstance(listed, list) else ()):
+            if isinstance(name, str):
+                entry = (f"{path}.fallback.backends[{i}]", name)
+                yield from syntax.known([entry], self.names, "an enabled backend")
 
     def _select(self, holders: dict[str, Obj], cliques: dict[str, Obj]) -> Choice:
         if label := _map(holders["metadata"], "labels").get(keys.BACKEND):
@@ -162,7 +204,8 @@ def load_registry(
         _check_name("backends.configure", name, name, sorted(classes))
     _check_name("backends.default", None, settings.default, enabled)
     backends = [_configure(classes[name], settings.configure.get(name)) for name in enabled]
-    return Registry(backends, settings.default, _by_scheduler(backends, settings))
+    disabled = (cls for name, cls in classes.items() if name not in enabled)
+    return Registry(backends, settings.default, _by_scheduler(backends, settings), disabled)
 
 
 def _check_name(setting: str, entry: str | int | None, name: str, known: list[str]) -> None:

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import get_args
 
 import orjson
@@ -11,13 +12,15 @@ from grove_backends.api.names import digest
 from grove_backends.api.problems import Problem
 from grove_backends.api.types import Obj
 from grove_backends.backends import requirements as asks
-from grove_backends.backends.base import Backend, BackendError, Blocker, Rendering, Spares
+from grove_backends.backends.base import Backend, BackendError, Blocker, Rendering, Spares, defines
 from grove_backends.backends.cluster import Cluster
 from grove_backends.backends.core.affinity import approximate
+from grove_backends.backends.core.own_keys import unanswered
 from grove_backends.backends.core.registry import Registry
 from grove_backends.backends.diagnosis import Diagnosis
-from grove_backends.backends.gang import Gang
+from grove_backends.backends.gang import Gang, Scope
 from grove_backends.backends.marks import Marks
+from grove_backends.backends.priorities import in_words
 from grove_backends.backends.requirements import Finding, Verdict
 from grove_backends.objects.diff import covers
 from grove_backends.objects.kinds import Kind
@@ -28,6 +31,8 @@ __all__ = [
     "Diagnosis",
     "Finding",
     "Translation",
+    "audit_objects",
+    "configured_keys",
     "diagnose",
     "revise",
     "translate",
@@ -53,6 +58,11 @@ class Translation:
     seal: str = ""
     single_use: bool = False
     defaults: tuple[str, ...] = ()
+    # For the audit: the scopes that require a domain, and the most that a role's pods may request.
+    domains: tuple[Scope, ...] = ()
+    requests: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    # The argument of the backend's `prepare_gang`, if it has one.
+    to_prepare: Gang | None = None
 
 
 def translate(registry: Registry, backend: str, gang: Gang, cluster: Cluster) -> Translation:
@@ -68,15 +78,17 @@ def translate(registry: Registry, backend: str, gang: Gang, cluster: Cluster) ->
                 f"install {backend}, or choose another backend"
             )
             return Translation(blocker=Blocker("SchedulerNotInstalled", message))
+    if backend in gang.queues:
+        gang = replace(gang, queue=gang.queues[backend])
     registry.before_call(chosen)
     try:
         return _complete(registry, chosen, gang, chosen.render(gang, cluster))
     except _FAULTS as error:
         _log.debug("backend %s failed on %s", backend, gang.podgang, exc_info=True)
-        return Translation(blocker=Blocker("BackendFailed", _failure(backend, error)))
+        return Translation(blocker=Blocker("BackendFailed", failure(backend, error)))
 
 
-def _failure(backend: str, error: BaseException) -> str:
+def failure(backend: str, error: BaseException) -> str:
     cause = str(error) if isinstance(error, BackendError) else f"{type(error).__name__}: {error}"
     return f"backend {backend} failed: {cause[:1000]}"
 
@@ -89,15 +101,13 @@ def _complete(registry: Registry, backend: Backend, gang: Gang, out: Rendering) 
     if out.blocker and backend.writes and not out.objects:
         return Translation(blocker=out.blocker)
 
-    marks, verdicts = _marks(registry, backend, gang, out), dict(out.verdicts)
-    verdicts.setdefault(asks.TIMEOUT, _BY_RETRY)
+    to_prepare = gang if defines(backend, "prepare_gang") else None
+    gang = gang if out.scopes is None else replace(gang, scopes=tuple(out.scopes))
+    marks, verdicts = _marks(registry, backend, gang, out), _verdicts(backend, gang, out)
+    objects = _objects(backend, gang, out)
+    verdicts.update(unanswered(registry, backend, gang, out, marks))
     if backend.pod_affinity:
-        verdicts.setdefault(asks.SPREAD, _BY_PODS)
-        approximate(gang, marks, verdicts, out.backstop)
-    if asks.QUEUE in verdicts and not backend.asked_queue(gang):
-        verdicts[asks.QUEUE] = asks.ignored(
-            "it is named by another scheduler's key; name it in schedulingPolicy.queue"
-        )
+        approximate(gang, marks, verdicts, out)
     findings = _findings(backend, asks.requirements(gang, registry.queue_keys), verdicts)
 
     blocker, spares = out.blocker, out.spares
@@ -105,10 +115,46 @@ def _complete(registry: Registry, backend: Backend, gang: Gang, out: Rendering) 
         blocker = Blocker("RequirementRefused", "; ".join(refusals))
     if spares == "at_once" and any(scope.required for scope in gang.scopes):
         spares = "after_minimum"  # Only then is the domain known to which they must be pinned.
-    seal = "" if out.seal is None else digest(out.seal)
-    objects = _objects(backend, gang, out)
-    single_use, defaults = bool(out.single_use), tuple(map(str, out.defaults))
-    return Translation(objects, marks, findings, blocker, True, spares, seal, single_use, defaults)
+    sized = (role for role in gang.roles if out.exact_requests and role.minimum)
+    return Translation(
+        objects,
+        marks,
+        findings,
+        blocker,
+        usable=True,
+        spares=spares,
+        seal="" if out.seal is None else digest(out.seal),
+        single_use=bool(out.single_use),
+        defaults=tuple(map(str, out.defaults)),
+        domains=tuple(scope for scope in gang.scopes if scope.required),
+        requests={role.name: role.shape.requests for role in sized},
+        to_prepare=to_prepare,
+    )
+
+
+def _verdicts(backend: Backend, gang: Gang, out: Rendering) -> dict[str, Verdict]:
+    """The backend's, and the core's where it has none."""
+    verdicts = {
+        asks.TIMEOUT: _BY_RETRY,
+        asks.CLAIMS: asks.approximated(
+            f"the pods have them, but {backend.name} does not say that its scheduler allocates them"
+        ),
+        asks.MIXED_PRIORITIES: asks.approximated(
+            f"each pod keeps its class, so a part can be preempted alone: {in_words(gang)}"
+        ),
+        **({asks.SPREAD: _BY_PODS} if backend.pod_affinity else {}),
+        **out.verdicts,
+    }
+    has_queues = asks.QUEUE in verdicts and verdicts[asks.QUEUE][0] != "ignored"
+    if has_queues and not backend.asked_queue(gang):
+        verdicts[asks.QUEUE] = asks.ignored(
+            f"schedulingPolicy.queues names none for {backend.name}; add one"
+            if gang.queues
+            else "it is named by another scheduler's key; name it in schedulingPolicy.queue"
+        )
+    if gang.handwritten and gang.has_fallback:
+        verdicts["fallback"] = asks.ignored("the operator moves only the gangs of a set")
+    return verdicts
 
 
 def _objects(backend: Backend, gang: Gang, out: Rendering) -> tuple[tuple[Kind, Obj], ...]:
@@ -174,7 +220,7 @@ def _findings(
 def revise(registry: Registry, backend: str, rendered: Obj, stored: Obj) -> Obj:
     """What a stored object should be changed to. If the backend fails, it stays as it is."""
     chosen = registry.get(backend)
-    if chosen is None or type(chosen).revise is Backend.revise:
+    if chosen is None or not defines(chosen, "revise"):
         return rendered
     identity = {key: rendered["metadata"].get(key) for key in ("name", "namespace")}
     registry.before_call(chosen)
@@ -196,7 +242,7 @@ def diagnose(
 ) -> Diagnosis | None:
     if (chosen := registry.get(backend)) is None:
         return None
-    if type(chosen).diagnose is not Backend.diagnose:
+    if defines(chosen, "diagnose"):
         registry.before_call(chosen)
     try:
         found = chosen.diagnose(objects, pod_messages, cluster)
@@ -204,6 +250,27 @@ def diagnose(
         _log.debug("backend %s failed to diagnose", backend, exc_info=True)
         return None
     return found if isinstance(found, Diagnosis) else None
+
+
+def configured_keys(registry: Registry, cluster: Cluster) -> frozenset[str]:
+    keys: set[str] = set()
+    for backend in registry:
+        if defines(backend, "configured_keys"):
+            registry.before_call(backend)
+            with suppress(*_FAULTS):
+                keys.update(map(str, backend.configured_keys(cluster)))
+    return frozenset(keys)
+
+
+def audit_objects(
+    registry: Registry, backend: Backend, rendered: Sequence[Obj], stored: Sequence[Obj]
+) -> dict[str, str]:
+    registry.before_call(backend)
+    try:
+        return {str(k): str(why) for k, why in backend.audit_objects(rendered, stored).items()}
+    except _FAULTS:
+        _log.debug("backend %s failed to audit", backend.name, exc_info=True)
+        return {}
 
 
 @dataclass(slots=True)
@@ -248,7 +315,7 @@ def translate_binding(registry: Registry, binding: Obj, cluster: Cluster) -> Bin
             elif stored and not covers(wanted, stored.get("spec")):
                 fault = f"the levels of {kind.kind} {name!r} differ from the binding's"
         except _FAULTS as error:
-            fault = _failure(backend.name, error)
+            fault = failure(backend.name, error)
         status = {
             "schedulerName": registry.scheduler_names(backend)[0],
             "topologyReference": name,

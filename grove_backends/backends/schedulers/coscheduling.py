@@ -31,6 +31,7 @@ class Coscheduling(Backend):
     scheduler_names = ("scheduler-plugins-scheduler",)
     writes = (POD_GROUP,)
     pod_affinity = True
+    own_keys = ("scheduling.x-k8s.io/",)
     tested_with = "0.34.7"
 
     def render(self, gang: Gang, cluster: Cluster) -> Rendering:
@@ -48,6 +49,7 @@ class Coscheduling(Backend):
                 asks.MIN_RESOURCES: approximated("checked against free capacity, not reserved"),
                 asks.TIMEOUT: enforced("the PodGroup's scheduleTimeoutSeconds"),
                 asks.PRIORITY: enforced("set on every pod"),
+                asks.CLAIMS: enforced("allocated as by kube-scheduler"),
             },
         )
 

@@ -1,15 +1,18 @@
 """kube-scheduler, through the Workload API of Kubernetes 1.35 and later."""
 
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 
 from grove_backends.api.types import Obj
 from grove_backends.backends import requirements as asks
 from grove_backends.backends.base import Backend, Options, Rendering
 from grove_backends.backends.cluster import Cluster, present
+from grove_backends.backends.diagnosis import conditions
 from grove_backends.backends.gang import Gang
 from grove_backends.backends.marks import Marks
+from grove_backends.backends.priorities import PRIORITY_CLASS, by_highest, group_class, in_words
 from grove_backends.backends.registration import register
-from grove_backends.backends.requirements import by_total, enforced, ignored
+from grove_backends.backends.requirements import by_total, enforced, ignored, refused
 from grove_backends.objects.kinds import GANG, Kind
 
 V1_35, V1_36, V1_37 = "v1alpha1", "v1alpha2", ("v1beta1", "v1alpha3")
@@ -17,6 +20,8 @@ WORKLOAD = Kind("scheduling.k8s.io", "workloads", "Workload", (*V1_37, V1_36, V1
 POD_GROUP = Kind("scheduling.k8s.io", "podgroups", "PodGroup", (*V1_37, V1_36))
 
 _TEMPLATE = "gang"
+# A PodGroup's priority ends at a billion, and theirs is two.
+_SYSTEM_CLASSES = ("system-cluster-critical", "system-node-critical")
 
 
 def older_workload_api(minor: int) -> str | None:
@@ -38,6 +43,7 @@ class Default(Backend):
     name = "default"
     scheduler_names = ("default-scheduler",)
     writes = (WORKLOAD, POD_GROUP)
+    reads = (PRIORITY_CLASS,)
     runs_without_api = True
     pod_affinity = True
     options: DefaultOptions = DefaultOptions()
@@ -46,6 +52,7 @@ class Default(Backend):
         out = Rendering()
         out.verdicts = {
             asks.PRIORITY: enforced("set on every pod"),
+            asks.CLAIMS: enforced("kube-scheduler allocates them"),
             asks.QUEUE: ignored("kube-scheduler has no queues"),
             asks.PREEMPTIBLE: ignored("kube-scheduler preempts by priority alone"),
         }
@@ -55,6 +62,7 @@ class Default(Backend):
                 "all-or-nothing is not guaranteed: the cluster serves no Workload API "
                 "(Kubernetes 1.35 or later), so pods are bound one by one"
             )
+            out.verdicts[asks.MIXED_PRIORITIES] = enforced("each pod is scheduled by its own")
             out.seal = "no API"  # These pods cannot join a group once the API appears.
             return out
 
@@ -62,8 +70,10 @@ class Default(Backend):
         count = max(1, gang.minimum)
         policy = {"gang": {"minCount": count}}
         owner = {"apiGroup": GANG.group, "kind": GANG.kind, "name": gang.podgang}
-        gate = "" if version in V1_37 else ", given kube-scheduler's GangScheduling gate"
-        out.verdicts[asks.ALL_OR_NOTHING] = enforced(f"the group's minCount{gate}")
+        gate = "GenericWorkload" if version in V1_37 else "GangScheduling"
+        out.verdicts[asks.ALL_OR_NOTHING] = enforced(
+            f"the group's minCount, given kube-scheduler's {gate} gate"
+        )
         out.verdicts[asks.ROLE_MINIMUMS] = by_total(gang)
         if version == V1_35:
             spec = {"controllerRef": owner, "podGroups": [{"name": _TEMPLATE, "policy": policy}]}
@@ -72,7 +82,8 @@ class Default(Backend):
             out.seal = [version, count]
             return out
 
-        group = present({"schedulingPolicy": policy, "priorityClassName": gang.priority_class_name})
+        priority = _priority(gang, cluster, out, alike=version in V1_37)
+        group = present({"schedulingPolicy": policy, "priorityClassName": priority})
         key = next((scope.required for scope in gang.at("gang")), None)
         if key and self.options.topology_aware:
             group["schedulingConstraints"] = {"topology": [{"key": key}]}
@@ -101,6 +112,41 @@ class Default(Backend):
         if mutable:
             _gang_policy(spec).update(_gang_policy(rendered["spec"]))
         return rendered | {"spec": spec}
+
+    def audit_objects(self, rendered: Sequence[Obj], stored: Sequence[Obj]) -> Mapping[str, str]:
+        broken = {}
+        for ours, group in zip(rendered, stored, strict=True):
+            if group["kind"] != POD_GROUP.kind:
+                continue
+            name = group["metadata"]["name"]
+            said = {condition.get("type") for condition in conditions([group])}
+            if group["apiVersion"].endswith(V1_37) and "PodGroupInitiallyScheduled" not in said:
+                broken[asks.ALL_OR_NOTHING] = (
+                    f"kube-scheduler has not looked at PodGroup {name}; "
+                    "turn on its gate GenericWorkload"
+                )
+            if "schedulingConstraints" in ours["spec"].keys() - group["spec"].keys():
+                broken[asks.required("gang")] = (
+                    f"the API server dropped the schedulingConstraints of PodGroup {name}; turn "
+                    "on the gate TopologyAwareWorkloadScheduling, or turn off topologyAware"
+                )
+        return broken
+
+
+def _priority(gang: Gang, cluster: Cluster, out: Rendering, *, alike: bool) -> str | None:
+    """If pods must be `alike`, kube-scheduler fails a group in which one has another priority."""
+    name = group_class(gang, cluster)
+    out.verdicts[asks.MIXED_PRIORITIES] = by_highest(gang, cluster)
+    if alike:
+        out.verdicts[asks.MIXED_PRIORITIES] = refused(
+            f"kube-scheduler places a group only if all its pods have one priority, but "
+            f"{in_words(gang)}; set priorityClassName on the set's template"
+        )
+    if name in _SYSTEM_CLASSES:
+        out.verdicts[asks.PRIORITY] = refused(
+            f"a PodGroup cannot have {name}; use a class of at most 1,000,000,000"
+        )
+    return name
 
 
 def _gang_policy(spec: Obj) -> Obj:

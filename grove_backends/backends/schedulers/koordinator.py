@@ -12,9 +12,10 @@ from grove_backends.backends.base import Backend, Blocker, Options, Rendering, q
 from grove_backends.backends.cluster import Cluster
 from grove_backends.backends.diagnosis import Diagnosis, classify
 from grove_backends.backends.gang import Gang
+from grove_backends.backends.keys import on_set
 from grove_backends.backends.marks import Marks
 from grove_backends.backends.registration import register
-from grove_backends.backends.requirements import approximated, enforced, ignored
+from grove_backends.backends.requirements import approximated, enforced, ignored, refused
 from grove_backends.objects.kinds import Kind
 
 POD_GROUP = Kind("scheduling.sigs.k8s.io", "podgroups", "PodGroup", ("v1alpha1",))
@@ -29,6 +30,7 @@ TOPOLOGY = Kind(
 
 _GANG = "gang.scheduling.koordinator.sh/"
 _QUOTA = "quota.scheduling.koordinator.sh/"
+_GATHER = f"{_GANG}network-topology-spec"
 _MAX_ANNOTATION_BYTES = 250_000
 # The rest of such a message lists every PodGroup of the gang.
 _MEMBERS_REASON = re.compile(r'gets rejected due to member Pod .*? with reason "(.*)", already')
@@ -38,7 +40,11 @@ _VERDICTS = {
     asks.QUEUE: enforced("an ElasticQuota, which caps usage but does not order gangs"),
     asks.TIMEOUT: enforced("the PodGroups' scheduleTimeoutSeconds"),
     asks.PRIORITY: enforced("set on every pod"),
-    asks.PREEMPTIBLE: approximated("a label that only preemption between quotas respects"),
+    asks.PREEMPTIBLE: approximated(
+        "a label that quota and job preemption respect; false also confines the gang to its "
+        "quota's min"
+    ),
+    asks.CLAIMS: enforced("allocated as by kube-scheduler"),
     asks.MIN_RESOURCES: ignored("Koordinator never reads a PodGroup's minResources"),
 }
 
@@ -60,6 +66,8 @@ class Koordinator(Backend):
     pod_affinity = True
     group_per_spare = True
     queue_keys = (f"{_QUOTA}name",)
+    own_keys = ("koordinator.sh/", "pod-group.scheduling.sigs.k8s.io")
+    hard_keys = (_GATHER,)
     tested_with = "1.8.0"
     options: KoordinatorOptions = KoordinatorOptions()
 
@@ -79,10 +87,11 @@ class Koordinator(Backend):
         # A round queues one pod of a gang group, and ends as soon as the minimums hold. Any other
         # pending pod of the group is then forgotten for minutes, so a spare cannot be in it.
         out = Rendering(verdicts=dict(_VERDICTS), spares="own_group")
-        out.blocker = _quota_blocker(queue, cluster)
+        _check_quota(queue, cluster, out)
         if self.options.network_topology and (strategy := _gather(gang, cluster, out)):
             spec = orjson.dumps({"gatherStrategy": strategy}).decode()
-            annotations[f"{_GANG}network-topology-spec"] = spec
+            annotations[_GATHER] = spec
+        _answer_gang_keys(gang, out)
 
         shared = {f"{_QUOTA}name": queue} if queue else {}
         if gang.preemptible is not None:
@@ -134,13 +143,28 @@ def _gather(gang: Gang, cluster: Cluster, out: Rendering) -> list[dict[str, str]
     return strategy
 
 
-def _quota_blocker(name: str | None, cluster: Cluster) -> Blocker | None:
+def _answer_gang_keys(gang: Gang, out: Rendering) -> None:
+    """The PodGroups define the gang, so its annotations on a pod say nothing."""
+    keys = {*on_set(gang), *(key for role in gang.roles for key in role.shape.hints)}
+    for key in sorted(keys):
+        if key == _GATHER and not any(scope.required for scope in gang.scopes):
+            out.verdicts[key] = refused("it is not passed on; use a topologyConstraint")
+        elif key.startswith(_GANG) and key != f"{_GANG}network-topology-index":
+            out.verdicts[key] = ignored("the backend defines the gang, from the set's fields")
+
+
+def _check_quota(name: str | None, cluster: Cluster, out: Rendering) -> None:
     """Koordinator would charge the default quota for an unknown name, without a word."""
     if name is None or cluster.offline:
-        return None
+        return
     found = next((q["metadata"] for q in cluster.all(QUOTA) if q["metadata"]["name"] == name), None)
-    if found is None:
-        return queue_missing(QUOTA, name)
-    if (found.get("labels") or {}).get(f"{_QUOTA}is-parent") == "true":
-        return Blocker("QueueClosed", f"ElasticQuota {name!r} is a parent; name a child of it")
-    return None
+    if found is None and cluster.namespaces:  # A quota's name holds in the whole cluster.
+        out.verdicts[asks.QUEUE] = approximated(
+            f"ElasticQuota {name!r} is in no namespace that the operator watches; if it is in no "
+            "other either, Koordinator charges its default quota"
+        )
+    elif found is None:
+        out.blocker = queue_missing(QUOTA, name)
+    elif (found.get("labels") or {}).get(f"{_QUOTA}is-parent") == "true":
+        message = f"ElasticQuota {name!r} is a parent; name a child of it"
+        out.blocker = Blocker("QueueClosed", message)

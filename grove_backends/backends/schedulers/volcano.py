@@ -21,9 +21,11 @@ from grove_backends.backends.base import (
 from grove_backends.backends.cluster import Cluster, present
 from grove_backends.backends.diagnosis import Diagnosis, classify, conditions
 from grove_backends.backends.gang import Gang, Role, Scope, dns_label
+from grove_backends.backends.keys import is_among, one_value, values_of
 from grove_backends.backends.marks import Marks
+from grove_backends.backends.priorities import PRIORITY_CLASS, by_highest, group_class
 from grove_backends.backends.registration import register
-from grove_backends.backends.requirements import approximated, enforced
+from grove_backends.backends.requirements import Verdict, approximated, enforced, ignored, refused
 from grove_backends.objects.kinds import Kind
 
 POD_GROUP = Kind("scheduling.volcano.sh", "podgroups", "PodGroup", ("v1beta1",))
@@ -31,16 +33,41 @@ QUEUE = Kind("scheduling.volcano.sh", "queues", "Queue", ("v1beta1",), namespace
 HYPER_NODE = Kind("topology.volcano.sh", "hypernodes", "HyperNode", ("v1alpha1",), namespaced=False)
 
 GROUP_LABEL = "grove.io/topology-group"
+_MODE, _TIER = "volcano.sh/network-topology-mode", "volcano.sh/network-topology-highest-tier"
+_MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
+# Volcano reads these from a PodGroup. Its controller copies them only to the groups that it makes.
+_OF_GROUP = tuple(
+    f"volcano.sh/{name}"
+    for name in (
+        *("cooldown-time", "jdb-max-unavailable", "jdb-min-available", "revocable-zone"),
+        "sla-waiting-time",
+    )
+)
 _SCORING = {"Pack": "MostAllocated", "Spread": "LeastAllocated"}
 _PREAMBLE = re.compile(r"^.*Origin reason is[^:]*: ")
 _VERDICTS = {
     asks.ALL_OR_NOTHING: enforced("the PodGroup's minMember"),
     asks.ROLE_MINIMUMS: enforced("the PodGroup's minTaskMember"),
     asks.QUEUE: enforced("the PodGroup's queue"),
-    asks.MIN_RESOURCES: enforced("the PodGroup is not admitted without them"),
-    asks.PRIORITY: enforced("set on the PodGroup and every pod"),
-    asks.PREEMPTIBLE: enforced("the annotation volcano.sh/preemptable"),
+    asks.MIN_RESOURCES: approximated(
+        "the action enqueue checks them against the queue and 120% of the cluster, "
+        "and reserves nothing"
+    ),
+    asks.PRIORITY: enforced(
+        "set on the PodGroup and every pod; without the action preempt it only orders gangs"
+    ),
+    asks.PREEMPTIBLE: enforced(
+        "the annotation volcano.sh/preemptable, which the actions preempt and reclaim read"
+    ),
 }
+_CANNOT_PREEMPT = approximated(
+    "it orders the gang, but Volcano's action preempt skips a gang that has a networkTopology"
+)
+_NEEDS_PLUGIN = refused(
+    "only Volcano's plugin network-topology-aware can hold it, and that is off by default; "
+    "turn it on, and set the backend's option topologyPlugin"
+)
+_DRA = "its scheduler's predicate.DynamicResourceAllocationEnable"
 
 
 class VolcanoOptions(Options):
@@ -49,6 +76,12 @@ class VolcanoOptions(Options):
     tiers: dict[str, int] = Field(default_factory=dict)
     # Adds requests.* and limits.* to minResources, for the resourcequota plugin.
     resource_quota: bool = False
+    # The scheduler has network-topology-aware, which the operator has no right to look up.
+    topology_plugin: bool = False
+    # Preferred domains also become a soft networkTopology, which turns off preemption.
+    soft_topology: bool = False
+    # Whether the scheduler allocates claims. None goes by its release, as far as that shows.
+    resource_claims: bool | None = None
 
 
 @register
@@ -58,9 +91,11 @@ class Volcano(Backend):
     name = "volcano"
     scheduler_names = ("volcano",)
     writes = (POD_GROUP,)
-    reads = (QUEUE, HYPER_NODE)
+    reads = (QUEUE, HYPER_NODE, PRIORITY_CLASS)
     pod_affinity = True
-    queue_keys = ("scheduling.grove.io/volcano-queue",)
+    queue_keys = ("scheduling.grove.io/volcano-queue", "scheduling.volcano.sh/queue-name")
+    own_keys = ("volcano.sh/",)
+    hard_keys = (_TIER,)
     tested_with = "1.15.1"
     options: VolcanoOptions = VolcanoOptions()
 
@@ -75,6 +110,11 @@ class Volcano(Backend):
             )
 
         has_policies = cluster.has_field(POD_GROUP, "spec.subGroupPolicy")
+        # 1.12 and 1.13, which have no policies, hold a tier without the plugin.
+        trusted = self.options.topology_plugin or not has_policies
+        out.without_backstop = enforced("a hard networkTopology") if trusted else _NEEDS_PLUGIN
+        out.verdicts[asks.CLAIMS] = self._claims(recent=has_policies)
+        out.verdicts[asks.MIXED_PRIORITIES] = by_highest(gang, cluster)
         topologies: dict[tuple[str, str], Obj] = {}
         grouped: dict[str, Scope] = {}
         for scope in gang.scopes:
@@ -90,21 +130,52 @@ class Volcano(Backend):
                     "a hard networkTopology, given the network-topology-aware plugin"
                 )
 
+        if annotated := _annotated_topology(gang, cluster, out, trusted=trusted):
+            topologies["gang", gang.podgang] = annotated
+        if topologies:
+            out.verdicts[asks.PRIORITY] = _CANNOT_PREEMPT
+
         spec = {
             "minMember": max(1, gang.minimum),
             "minTaskMember": {role.label: role.minimum for role in gang.roles},
             "minResources": self._min_resources(gang),
             "queue": queue,
-            "priorityClassName": gang.priority_class_name,
+            "priorityClassName": group_class(gang, cluster),
             "networkTopology": topologies.get(("gang", gang.podgang)),
             "subGroupPolicy": _policies(gang, topologies, grouped) if has_policies else None,
         }
-        out.objects = [cluster.new(POD_GROUP, gang.name, spec)]
+        out.objects = [cluster.new(POD_GROUP, gang.name, spec, **self._passed_on(gang, out))]
         out.marks = {role.name: _marks(gang, role, grouped.get(role.name)) for role in gang.roles}
         # Otherwise spares can take another role's room, or must all fit in the domain.
         if has_policies and not topologies:
             out.spares = "at_once"
         return out
+
+    def _claims(self, *, recent: bool) -> Verdict:
+        """The CRDs of 1.14 and 1.15 are the same."""
+        if self.options.resource_claims:
+            return enforced("Volcano allocates them")
+        if recent and self.options.resource_claims is None:
+            return approximated(
+                f"Volcano 1.15 allocates them, and 1.14 only with {_DRA}; "
+                "confirm it with the backend's option resourceClaims"
+            )
+        return refused(
+            f"Volcano would bind the pods with no devices; turn on {_DRA}, "
+            "and set the backend's option resourceClaims"
+        )
+
+    def _passed_on(self, gang: Gang, out: Rendering) -> dict[str, dict[str, str]]:
+        """The PodGroup's labels and annotations."""
+        if values_of(gang, _MIN_MEMBER):
+            out.verdicts[_MIN_MEMBER] = ignored("the minimum is the sum of minAvailable")
+        translated = (*self.queue_keys, _MODE, _TIER, _MIN_MEMBER)
+        tags, notes = (
+            {k: v for k, v in held.items() if is_among(k, self.own_keys) and k not in translated}
+            for held in (gang.labels, gang.annotations)
+        )
+        notes |= {k: value for k in _OF_GROUP if (value := one_value(gang, k, out.verdicts))}
+        return {part: held for part, held in (("labels", tags), ("annotations", notes)) if held}
 
     def _topology(self, scope: Scope, cluster: Cluster) -> Obj | None:
         """None if no HyperNode has the tier, since Volcano would then place the pods anywhere."""
@@ -113,7 +184,7 @@ class Volcano(Backend):
         specs = [node.get("spec") or {} for node in cluster.all(HYPER_NODE)]
         assumed = cluster.offline and not specs
         if scope.required is None:
-            return {"mode": "soft"} if assumed or specs else None
+            return {"mode": "soft"} if self.options.soft_topology and (assumed or specs) else None
         if (tier := self.options.tiers.get(scope.required)) is not None:
             known = assumed or any(spec.get("tier") == tier for spec in specs)
             return {"mode": "hard", "highestTierAllowed": tier} if known else None
@@ -171,6 +242,31 @@ class Volcano(Backend):
             if cap:
                 return Diagnosis("OverQuota", f"Volcano tries no node for it, and {cap}")
         return None
+
+
+def _annotated_topology(
+    gang: Gang, cluster: Cluster, out: Rendering, *, trusted: bool
+) -> Obj | None:
+    """From Volcano's own two annotations. A tier names no node label, so nothing can guard it."""
+    modes, tiers = values_of(gang, _MODE), values_of(gang, _TIER)
+    if not (modes or tiers):
+        return None
+    hard = [mode.lower() for mode in modes] != ["soft"]
+    tier = int(tiers[0]) if tiers and re.fullmatch(r"[0-9]{1,9}", tiers[0]) else None
+    lost = refused if hard else ignored
+    verdict = enforced("the PodGroup's networkTopology")
+    if gang.at("gang"):
+        verdict = lost("the set has a topologyConstraint too; remove one of them")
+    elif modes[1:] or tiers[1:] or (tiers and tier is None):
+        verdict = lost("give the whole set one mode, and one tier that is a whole number")
+    elif not cluster.has_field(POD_GROUP, "spec.networkTopology"):
+        verdict = lost("Volcano has no networkTopology before 1.12; upgrade it")
+    elif not trusted:
+        verdict = lost(_NEEDS_PLUGIN.detail)
+    out.verdicts |= {key: verdict for key, values in ((_MODE, modes), (_TIER, tiers)) if values}
+    if verdict.grade != "enforced":
+        return None
+    return {"mode": "hard" if hard else "soft", "highestTierAllowed": 1 if tier is None else tier}
 
 
 def _phase(group: Obj) -> str | None:

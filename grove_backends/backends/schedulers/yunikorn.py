@@ -21,7 +21,11 @@ _VERDICTS = {
         "Pod Security's level restricted does not"
     ),
     asks.ROLE_MINIMUMS: enforced("a task group a role"),
-    asks.QUEUE: enforced("the application's queue, which only YuniKorn can check"),
+    asks.QUEUE: approximated(
+        "YuniKorn takes it only with a provided placement rule, and by default charges "
+        "root.NAMESPACE; confirm the rule with the backend's option providedRule"
+    ),
+    asks.CLAIMS: refused("YuniKorn would bind the pods with no devices; use another backend"),
     asks.TIMEOUT: enforced("placeholderTimeoutInSeconds"),
     asks.PRIORITY: enforced("set on every pod"),
     asks.PREEMPTIBLE: approximated("allow-preemption makes a pod the last victim, not immune"),
@@ -38,6 +42,8 @@ _VERDICTS = {
 
 class YuniKornOptions(Options):
     default_queue: str | None = None
+    # Its placement rules begin with `provided`, which the operator has no right to look up.
+    provided_rule: bool = False
 
 
 @register
@@ -47,11 +53,14 @@ class YuniKorn(Backend):
     name = "yunikorn"
     scheduler_names = ("yunikorn",)
     queue_keys = (f"{_KEY}queue",)
+    own_keys = (_KEY,)
     tested_with = "1.8.0"
     options: YuniKornOptions = YuniKornOptions()
 
     def render(self, gang: Gang, cluster: Cluster) -> Rendering:
         verdicts = dict(_VERDICTS)
+        if self.options.provided_rule:
+            verdicts[asks.QUEUE] = enforced("the application's queue, which only YuniKorn checks")
         # A minMember of 0, or no minResource, would turn gang scheduling off for every role.
         needed = [role for role in gang.roles if role.minimum]
         groups = [
@@ -90,4 +99,6 @@ class YuniKorn(Backend):
         # The first pod that YuniKorn sees fixes the application's definition.
         shapes = [[role.shape.requests, role.shape.constraints()] for role in gang.roles]
         seal = [queue, parameters, shapes]
-        return Rendering(marks=marks, verdicts=verdicts, seal=seal, single_use=True)
+        return Rendering(
+            marks=marks, verdicts=verdicts, seal=seal, single_use=True, exact_requests=True
+        )

@@ -1,6 +1,6 @@
 """The last spec of a set that passed every rule, and the ControllerRevision that stores it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 
@@ -67,13 +67,15 @@ class Accepted:
         # The scopes whose required topology domain its user has changed.
         self.repacked: frozenset[str] = frozenset(data.get("repacked", ()))
         self.termination_delay = parse_duration(self.template.termination_delay)
+        self.fallback = self.template.scheduling_policy.fallback
+        self.fallback_backends = self.fallback.backends if self.fallback else []
         self.cliques = {clique.name: clique for clique in self.template.cliques}
         self.groups = {group.name: group for group in self.template.pod_clique_scaling_groups}
         grouped = {name for group in self.groups.values() for name in group.clique_names}
         self.standalone = [c for c in self.template.cliques if c.name not in grouped]
         self.standalone_by_name = {clique.name: clique for clique in self.standalone}
         # Pod shapes by name and template hash, filled as they are needed.
-        self.shapes: dict[tuple[str, str, str], Obj] = {}
+        self.shapes: dict[Hashable, Obj] = {}
         # The revision that it was read from, while that exists.
         self.witnesses: list[Witness] = []
         # The earlier revisions that replicas still need, newest first, and their templates by hash.

@@ -14,7 +14,7 @@ from grove_backends.plan.cliqueset.observation import Observation
 from grove_backends.plan.cliqueset.pods import ReplicaWorkload
 from grove_backends.plan.gang.dry_run import DryRuns, Succession
 from grove_backends.plan.gang.membership import under
-from grove_backends.plan.gang.model import Gang, Role
+from grove_backends.plan.gang.model import Gang, Role, asking_for
 from grove_backends.plan.gang.observed import Observed
 from grove_backends.plan.gang.workload import Orders, PodTemplate
 from grove_backends.plan.policy.arbiter import Granted, arbitrate
@@ -83,6 +83,8 @@ def decide_next(
         granted = [i for i in ruling.granted.get(gang, ()) if not admission.voids(i)]
         record = (found := orders_for(gang, granted) if granted else _NOTHING).record
         orders[gang.name], gangs[gang.name] = found, under(gang, record) if record else gang
+        if found.fallback:
+            gangs[gang.name] = asking_for(gangs[gang.name], found.fallback)
         for intent in granted:
             if isinstance(intent, Replace) and intent.failures:
                 failures[intent.role.name] = intent.failures

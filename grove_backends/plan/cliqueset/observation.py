@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from grove_backends.api.types import Obj
 from grove_backends.plan.cliqueset.children import clique_labels
+from grove_backends.plan.cliqueset.fallbacks import kept_on_fallback, remaining_fallbacks
 from grove_backends.plan.cliqueset.layout import GangLayout, Layout
 from grove_backends.plan.cliqueset.parents import Parents
 from grove_backends.plan.cliqueset.parts import Found, PartReader
@@ -67,6 +68,7 @@ def observe_replica(
     requests = [base._replace(suspended=suspended, run=run)]
     requests += [request._replace(halted=halted) for request in scaled]
     gangs = observe(requests, observed.pods, objects, now - world.settings.stuck_pod_seconds)
+    gangs = [kept_on_fallback(accepted, gang) for gang in gangs] if accepted.fallback else gangs
     constraint = accepted.template.topology_constraint
     set_domain = domain(accepted, world, constraint, (r for gang in gangs for r in gang.roles))
     set_domain = repacked.domains.get("") or set_domain
@@ -81,7 +83,7 @@ def observe_replica(
         order = parents[gang.name] = Parents(accepted, laid_out)
         manifest = podgang_manifest(layout, laid_out, order, set_domain, world, kept=repacked.kept)
         newest[gang.name] = draft(manifest, world)
-        reviews[gang] = review(gang, newest[gang.name])
+        reviews[gang] = review(gang, newest[gang.name], remaining_fallbacks(accepted, gang))
         awaited, losses = order.awaited(gang.roles), losses_of(gang, observed)
         for clique, role in zip(laid_out.cliques, gang.roles, strict=True):
             lost = losses.get(role.name, ())
@@ -162,4 +164,5 @@ def _rules(layout: Layout, world: World) -> Rules:
         extra_first=accepted.extra_first and accepted.rolling and not layout.is_extra,
         suspend=accepted.suspended,
         together=is_together(accepted.template.restart_together),
+        fallback_seconds=accepted.fallback.after_seconds if accepted.fallback else None,
     )

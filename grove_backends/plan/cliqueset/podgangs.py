@@ -10,6 +10,7 @@ from grove_backends.objects import kinds
 from grove_backends.objects.diff import metadata_keys, with_managed_keys
 from grove_backends.objects.meta import annotations_of, child, child_labels, labels_of
 from grove_backends.plan.cliqueset.accepted import Accepted
+from grove_backends.plan.cliqueset.claims import compute_domain, shared_claims
 from grove_backends.plan.cliqueset.layout import CliqueLayout, GangLayout, Layout
 from grove_backends.plan.cliqueset.parents import Parents
 from grove_backends.plan.cliqueset.repacking import constraint_of
@@ -59,13 +60,20 @@ def podgang_manifest(
     for clique, template in zip(gang.cliques, templates, strict=True) if layout.frozen else ():
         versions[clique.template.name].add(template.hash)
     fixed = _has_fixed_size_waiters(accepted, gang, templates, parents, world)
+    priority = _priority_class(templates) or accepted.template.priority_class_name
+    detailed = not world.registry.needs_containers.isdisjoint(_possible_backends(accepted, gang))
     for clique, template in zip(gang.cliques, templates, strict=True):
         name = clique.template.name
         size: _WaiterSize = ("fixed" if fixed else "current") if parents.waits(name) else "none"
         # A frozen replica's PodGang stays as it was, if the clique has one template in it.
         if clique.name in held and not (layout.frozen and len(versions[name]) == 1):
             name = f"{name}-{template.hash}"
-        shapes[name] = _shape(accepted, name, template, size, world)
+        if name not in shapes:
+            shapes[name] = _shape(accepted, name, template, size, world, containers=detailed)
+            if not priority and (own := template.pod_spec.get("priorityClassName")):
+                shapes[name] = {**shapes[name], "priorityClassName": own}
+            if shared_claims(layout, clique, 0) or compute_domain(layout, clique):
+                shapes[name] = {**shapes[name], "sharedClaims": True}
         podgroups.append(
             {
                 "name": clique.name,
@@ -83,7 +91,7 @@ def podgang_manifest(
     pinned = ({"key": key, "value": value} for key, value in domain.items())
     optional = {
         "topologyConstraintGroupConfigs": _group_configs(layout, kept) if is_base else None,
-        "priorityClassName": _priority_class(templates) or accepted.template.priority_class_name,
+        "priorityClassName": priority,
         "schedulingPolicy": accepted.scheduling_policy,
         "pinnedDomain": None if is_base else next(pinned, None),
     }
@@ -125,15 +133,27 @@ def _priority_class(templates: Sequence[PodTemplate]) -> str | None:
     return classes.pop() if len(classes) == 1 else None
 
 
+def _possible_backends(accepted: Accepted, gang: GangLayout) -> list[str]:
+    """Those that may be asked about the gang."""
+    running = gang.stored["spec"].get("epoch", {}).get("backend", "") if gang.stored else ""
+    return [running, requested_backend(accepted, gang.stored), *accepted.fallback_backends]
+
+
 def _shape(
-    accepted: Accepted, name: str, template: PodTemplate, size: _WaiterSize, world: World
+    accepted: Accepted,
+    name: str,
+    template: PodTemplate,
+    size: _WaiterSize,
+    world: World,
+    *,
+    containers: bool = False,
 ) -> Obj:
-    key = (name, template.hash, size)
+    key = (name, template.hash, size, containers, world.hint_keys)
     if key not in accepted.shapes:
         container = FIXED_SIZE_WAITER if size == "fixed" else None
         if size == "current":
             container = waiter(world.settings, template.pod_spec)
-        accepted.shapes[key] = pod_shape(name, template, world.registry, container)
+        accepted.shapes[key] = pod_shape(name, template, world, container, containers=containers)
     return accepted.shapes[key]
 
 

@@ -136,6 +136,8 @@ def _write_gangs(
         name, review = before.name, seen.replica.reviews[before]
         gang, orders = decision.gangs[name], decision.orders[name]
         newest = review.present if gang.epoch.backend == before.epoch.backend else review.requested
+        if orders.fallback and review.fallback:
+            _, newest = review.fallback
         # The backend refuses the newest spec, so a running gang keeps what it has of the last.
         keep_policy = newest.blocker is not None and gang.started
         asked = seen.newest[name]

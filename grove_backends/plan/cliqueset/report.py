@@ -24,12 +24,13 @@ from grove_backends.plan.cliqueset.reported import bring_children_up_to_date, ha
 from grove_backends.plan.cliqueset.run_report import summarise_run
 from grove_backends.plan.cliqueset.summary import GangSummary, Summary
 from grove_backends.plan.gang import status
+from grove_backends.plan.gang.audit import audit
 from grove_backends.plan.gang.engine import Outcome
 from grove_backends.plan.gang.model import Gang, Role
 from grove_backends.plan.gang.observed import Objects, Observed, Waiting
 from grove_backends.plan.gang.podgang import Review
 from grove_backends.plan.gang.rendering import Renderer
-from grove_backends.plan.gang.status import ENFORCED, TRANSLATED, Verdict
+from grove_backends.plan.gang.status import PROMISE_BROKEN, TRANSLATED, Verdict
 from grove_backends.plan.gang.waiting import (
     OUTDATED,
     SUSPENDED,
@@ -140,7 +141,7 @@ def report(
         gangs=tuple(_summarise(replica, gang, gang in moving, decision) for gang in replica.gangs),
         templates=tuple(sorted(_needed_of_earlier(layout, replica, decision))),
         translated=translated,
-        enforced=next((g.enforced for g in found if not g.enforced[0]), ENFORCED),
+        enforced=status.least_enforced(gang.enforced for gang in found),
         waiting=waiting,
         over_limit=next(filter(None, over_limit), ""),
         errors=tuple(foremost_errors(observed.refusals.values())),
@@ -277,7 +278,8 @@ def _report_gang(
         for translation in (outcome.translations.values() if refusals else ())
         for kind, obj in translation.objects
     ]
-    refusal = foremost([*map(refusals.get, targets), dry_runs.objects_refused.get(gang.name)])
+    tried = dry_runs.objects_refused.get(gang.name)
+    refusal = foremost([*map(refusals.get, targets), tried, outcome.hook_failure])
     explain, reasons = Reasons(gang, objects, workload, observed, world), {}
     for role in gang.roles:
         held_back = outcome.held_back.get(role.name)
@@ -295,8 +297,11 @@ def _report_gang(
     review = replica.reviews[gang]
     translated = status.translated(review.requested, refusal)
     enforced = status.gang_enforced(gang, review.present, written.renderer)
-    why = waiting or blocked
+    broken = audit(plan, gang, outcome.translations, written.objects, workload, world)
+    enforced, why = status.audited(gang, enforced, broken), waiting or blocked
     status.plan_gang_status(plan, gang, translated, enforced, why, objects, replica.outcome)
+    if enforced[1] == PROMISE_BROKEN:
+        enforced = False, PROMISE_BROKEN, f"gang {gang.name}: {enforced[2]}"
     return _Reported(translated, enforced, _of(gang, waiting), _of(gang, blocked), reasons)
 
 

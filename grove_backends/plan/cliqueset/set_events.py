@@ -10,7 +10,7 @@ from grove_backends.plan.cliqueset.deadlines import UPDATING
 from grove_backends.plan.cliqueset.extras import FIELD as EXTRAS
 from grove_backends.plan.cliqueset.readiness import SUSPENDED
 from grove_backends.plan.cliqueset.runs import COMPLETE, FAILED
-from grove_backends.plan.gang.status import Verdict
+from grove_backends.plan.gang.status import PROMISE_BROKEN, Verdict, broken_promises
 from grove_backends.plan.gang.waiting import needs_attention
 
 
@@ -21,7 +21,10 @@ def set_events(
     for type_ in ("Accepted", "Translated", "FullyEnforced"):
         holds, reason, message = verdicts.get(type_, (None, "", ""))
         before = find(owner, type_)
-        if holds is False and (before.get("status"), before.get("reason")) != ("False", reason):
+        is_new = (before.get("status"), before.get("reason")) != ("False", reason)
+        if reason == PROMISE_BROKEN:
+            is_new |= bool(broken_promises(message) - broken_promises(before.get("message", "")))
+        if holds is False and is_new:
             events.append(Event(reason, message, warning=True))
         elif holds and before.get("status") == "False":
             events.append(Event(type_, f"The set is {type_} again"))

@@ -32,7 +32,7 @@ from grove_backends.plan.cliqueset.set_progress import (
 from grove_backends.plan.cliqueset.summary import Summary
 from grove_backends.plan.cliqueset.turns import stored_turns
 from grove_backends.plan.gang.observed import Observed, Waiting
-from grove_backends.plan.gang.status import ENFORCED, TRANSLATED, Verdict
+from grove_backends.plan.gang.status import TRANSLATED, Verdict, least_enforced
 from grove_backends.plan.gang.waiting import as_status, foremost, foremost_errors
 from grove_backends.plan.policy.progress import is_open
 
@@ -206,7 +206,7 @@ def _verdicts(
         )
     verdicts = {
         "Translated": next((s.translated for s in seen if not s.translated[0]), TRANSLATED),
-        "FullyEnforced": next((s.enforced for s in seen if not s.enforced[0]), ENFORCED),
+        "FullyEnforced": least_enforced(summary.enforced for summary in seen),
         "Available": available,
         **own,
     }

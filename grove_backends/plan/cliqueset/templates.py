@@ -6,14 +6,16 @@ from grove_backends.api import labels, names
 from grove_backends.api.podcliqueset import CliqueTemplate
 from grove_backends.api.requests import pod_limits, pod_requests
 from grove_backends.api.types import Obj
-from grove_backends.backends.core.registry import Registry
 from grove_backends.objects.diff import without_nulls
 from grove_backends.plan.cliqueset.spelling import respelt
 from grove_backends.plan.gang.rendering import inherited_metadata
 from grove_backends.plan.gang.workload import PodTemplate
+from grove_backends.plan.world import World
 
 _POD_DEFAULTS = {"restartPolicy": "Always", "terminationGracePeriodSeconds": 30}
 _PLACEMENT_FIELDS = ("nodeSelector", "tolerations", "affinity", "topologySpreadConstraints")
+_CHARGED_FIELDS = ("runtimeClassName", "overhead", "resources")
+_CONTAINER_FIELDS = ("name", "image", "resources", "restartPolicy")
 
 
 def pod_template(template: CliqueTemplate, priority_class: str | None) -> PodTemplate:
@@ -52,7 +54,9 @@ def generation_hash(templates: Mapping[str, PodTemplate]) -> str:
     return names.digest({name: template.hash for name, template in templates.items()})
 
 
-def pod_shape(name: str, template: PodTemplate, registry: Registry, waiter: Obj | None) -> Obj:
+def pod_shape(
+    name: str, template: PodTemplate, world: World, waiter: Obj | None, *, containers: bool
+) -> Obj:
     """All that a scheduler may need to know of these pods before they exist."""
     spec = template.pod_spec
     if waiter:
@@ -62,6 +66,17 @@ def pod_shape(name: str, template: PodTemplate, registry: Registry, waiter: Obj 
         "requests": pod_requests(spec),
         "limits": pod_limits(spec),
         **{field: spec.get(field) for field in _PLACEMENT_FIELDS},
-        "hints": registry.hints(template.labels, template.annotations),
+        "hints": world.registry.hints(template.labels, template.annotations, world.hint_keys),
+        "resourceClaims": spec.get("resourceClaims"),
+        "podSpec": _containers(spec) if containers else None,
     }
     return {key: value for key, value in shape.items() if value}
+
+
+def _containers(spec: Obj) -> Obj:
+    """A pod spec that is valid, and is charged the same."""
+    found = {field: spec[field] for field in _CHARGED_FIELDS if field in spec}
+    for field in ("initContainers", "containers"):
+        if field in spec:
+            found[field] = [{k: c[k] for k in _CONTAINER_FIELDS if k in c} for c in spec[field]]
+    return found

@@ -53,7 +53,7 @@ def awaits_copy(gang: Gang, observed: Observed) -> bool:
 
 def _decisions(record: Record) -> object:
     epoch = record.epoch
-    return epoch.number, epoch.backend, epoch.next_cohort, record[1:]
+    return epoch.number, epoch.backend, epoch.next_cohort, record._replace(fallback=None)[1:]
 
 
 def _read(copy: Obj | None) -> Record | None:

@@ -22,7 +22,7 @@ from grove_backends.plan.gang.observed import Observed, Waiting
 from grove_backends.plan.gang.workload import Orders, Workload
 
 _SPARE = Waiting("HeldBack", "spare pods wait until the gang's minimum is placed")
-_OBJECTS = Waiting("HeldBack", "pods wait for the scheduler's objects")
+OBJECTS = Waiting("HeldBack", "pods wait for the scheduler's objects")
 _PREDECESSORS = Waiting("HeldBack", "new pods wait until the old ones have been deleted")
 _GIVES_WAY = Waiting("HeldBack", "spares wait while needed pods move into the room that was freed")
 PLANNED = Waiting("HeldBack", "it is planned")
@@ -76,13 +76,13 @@ def open_places(
     gang: Gang,
     orders: Orders,
     translations: Mapping[int, Translation],
-    in_place: Collection[int],
+    unready: Mapping[int, Waiting],
     workload: Workload,
     observed: Observed,
     *,
     exact: bool,
 ) -> tuple[list[Place], dict[str, HeldBack]]:
-    """`in_place` are the cohorts whose objects exist. Also returns what else each role lacks."""
+    """`unready` says why some cohorts may have no pod. Also returns what else each role lacks."""
     if not (vacancies := _vacancies(gang, observed)):
         return [], {}
     if _predecessors_run(gang):
@@ -103,9 +103,10 @@ def open_places(
             if step and step.minimums.get(role.name):
                 # An earlier cohort's minimum may have claimed the vacancy of a withdrawn spare.
                 places = [place for place in places if place[0] == step.id]
-        ready = [place for place in places if place[0] in in_place]
+        ready = [place for place in places if place[0] not in unready]
         if lacking := len(vacant) - len(ready):
-            held_back[role.name] = HeldBack(lacking, _OBJECTS if ready != places else reason)
+            reason = next((unready[id_] for id_, _ in places if id_ in unready), reason)
+            held_back[role.name] = HeldBack(lacking, reason)
         found += [Place(role, index, *place) for index, place in zip(vacant, ready, strict=False)]
     return found, held_back
 

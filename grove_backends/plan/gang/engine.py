@@ -22,6 +22,7 @@ from grove_backends.plan.gang.model import Gang, State
 from grove_backends.plan.gang.observed import Objects, Observed, Waiting
 from grove_backends.plan.gang.podgang import Draft, podgang_of
 from grove_backends.plan.gang.pods import renumber, repair_labels, reveal_hidden
+from grove_backends.plan.gang.preparation import HOOK_FAILED, plan_calls
 from grove_backends.plan.gang.records import read_record
 from grove_backends.plan.gang.rendering import render
 from grove_backends.plan.gang.scheduler_objects import SchedulerObjects
@@ -39,6 +40,7 @@ class Outcome(NamedTuple):
     # The PodGang and the scheduler's minimums are up to date, so pods may go.
     may_delete: bool
     held_back: Mapping[str, creation.HeldBack]
+    hook_failure: Waiting | None = None
 
 
 def plan_gang(
@@ -87,7 +89,14 @@ def plan_gang(
     grounds = witnesses.objects_and_pods if idle and objects else ()
     theirs.prune(gang.uses, grounds)
 
+    calls = plan_calls(plan, podgang, gang.epoch, wanted, in_place, gang.uses, world)
+    # A cohort that has pods was prepared, so it goes on while the service is away.
+    awaited = {i: a for i, a in calls.items() if (gang.epoch.number, i) not in gang.in_use}
+    failure = next((a.why for a in awaited.values() if a.why.reason == HOOK_FAILED), None)
+
     may_delete = all(id_ in in_place or is_terminating(objects, t) for id_, t in wanted.items())
+    # The service may have room only once the old pods have gone, so it need only have answered.
+    may_delete &= all(found.answered for found in awaited.values())
     if may_delete:
         _delete_pods(plan, gang, orders, witnesses, hold if newest.blocker else None)
     for role in gang.roles:
@@ -99,15 +108,17 @@ def plan_gang(
     for pod in orders.start:
         plan.patch_pod(pod, {"annotations": {labels.MAY_START: "true"}})
     if hold:
-        return Outcome(translations, may_delete, creation.hold_back(gang, observed, hold))
+        return Outcome(translations, may_delete, creation.hold_back(gang, observed, hold), failure)
+    unready = {i: creation.OBJECTS for i in translations if i not in in_place}
+    unready |= {i: found.why for i, found in awaited.items()}
     places, held_back = creation.open_places(
-        gang, orders, translations, in_place, workload, observed, exact=exact
+        gang, orders, translations, unready, workload, observed, exact=exact
     )
     if places:
         new = NewPods(plan, gang, podgang, translations, workload, observed, dry_runs, held_back)
         new.create(places)
         _look_for_hidden_pods(plan, gang, held_back, witnesses, observed)
-    return Outcome(translations, may_delete, held_back)
+    return Outcome(translations, may_delete, held_back, failure)
 
 
 def _halt(
@@ -128,6 +139,7 @@ def _halt(
     tags = workload.object_labels()
     theirs = SchedulerObjects(plan, world.registry, podgang, objects, tags, observed.refusals)
     theirs.prune(gang.uses)
+    plan_calls(plan, podgang, gang.epoch, {}, (), gang.uses, world)
 
 
 def _look_for_hidden_pods(

@@ -13,6 +13,7 @@ from grove_backends.objects.conditions import condition, with_foreign
 from grove_backends.objects.meta import annotations_of, labels_of, number, status_of
 from grove_backends.objects.writes import Plan
 from grove_backends.plan.gang.observed import Observed
+from grove_backends.plan.gang.preparation import plan_calls
 from grove_backends.plan.gang.rendering import render, running_epoch
 from grove_backends.plan.gang.scheduler_objects import SchedulerObjects
 from grove_backends.plan.gang.status import enforced, object_references, translated
@@ -34,7 +35,7 @@ def plan_handwritten(podgang: Obj, observed: Observed, world: World, now: float)
     seal, refusals = {_SEAL: translation.seal} if translation.seal else {}, observed.refusals
     objects = SchedulerObjects(plan, world.registry, podgang, observed.objects, seal, refusals)
     refusal = foremost(refusals.values())
-    verdict = translated(translation, refusal)
+    verdict, waiting = translated(translation, refusal), refusal
     sealed = [
         (kind, obj)
         for kind, obj in objects.owned()
@@ -50,9 +51,15 @@ def plan_handwritten(podgang: Obj, observed: Observed, world: World, now: float)
 
     status = status_of(podgang)
     if translation.blocker is None and not sealed:
-        if in_place := objects.ensure(epoch, 0, translation):
+        in_place = objects.ensure(epoch, 0, translation)
+        calls = plan_calls(plan, podgang, epoch, {0: translation}, [0] * in_place, in_use, world)
+        waiting = waiting or (calls[0].why if calls else None)
+        # Its author makes the pods once it has their marks.
+        if in_place and not calls:
             marks = [{"podGroup": r, **m.published()} for r, m in translation.marks.items()]
             status = {**status, "backend": epoch.backend, "podMarks": marks}
+        elif calls and status.get("observedGeneration") != podgang["metadata"]["generation"]:
+            status = {key: value for key, value in status.items() if key != "podMarks"}
         objects.prune(in_use)
         if not (in_place or refusal):
             return plan  # Status would give the marks of an earlier spec as this one's.
@@ -73,7 +80,7 @@ def plan_handwritten(podgang: Obj, observed: Observed, world: World, now: float)
         "observedGeneration": podgang["metadata"]["generation"],
         "conditions": with_foreign(podgang, conditions),
         **object_references([obj for _, obj in objects.owned()]),
-        **as_status(refusal),
+        **as_status(waiting),
     }
     plan.status(kinds.GANG, podgang, status)
     return plan

@@ -270,6 +270,11 @@ class Gang:
         yield from self.leftovers
 
 
+def asking_for(gang: Gang, backend: str) -> Gang:
+    """The gang as it is once its label names that backend."""
+    return replace(gang, request=gang.request._replace(backend=backend))
+
+
 def incarnation(epoch: int, first_cohort: int) -> str:
     """Names one run of a role. Each restart of its pods begins another."""
     return f"{epoch}.{first_cohort}"

@@ -1,7 +1,7 @@
 """The little that planning needs of a pod. The cache keeps nothing else."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from grove_backends.api.types import Obj
 from grove_backends.objects import kinds
 from grove_backends.objects.clock import seconds
 from grove_backends.objects.meta import annotations_of, labels_of, number
+from grove_backends.plan.gang.admitted import Admitted, admitted_of
 from grove_backends.plan.gang.endings import Crashes, Ending, crashes_of, ending_of
 
 _IMAGE_FAULTS = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
@@ -83,6 +84,7 @@ class Pod(NamedTuple):
     deletion_cost: int = 0
     ending: Ending | None = None
     crashes: Crashes | None = None
+    admitted: Admitted | None = None
 
     @property
     def ended(self) -> bool:
@@ -103,7 +105,7 @@ def _shared(text: str) -> str:
     return text
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=128)
 def _shared_labels(*values: str) -> PodLabels:
     backend, epoch, cohort, template_hash, *of_clique = map(_shared, values)
     set_name, replica, gang = of_clique[:3]
@@ -119,7 +121,8 @@ def _shared_labels(*values: str) -> PodLabels:
     )
 
 
-def parse_pod(obj: Obj) -> Pod:
+def parse_pod(obj: Obj, queue_keys: Sequence[str] | None = None) -> Pod:
+    """Without `queue_keys` the pod cannot be audited."""
     meta, spec, status = obj["metadata"], obj["spec"], obj.get("status") or {}
     tags, notes = labels_of(obj), annotations_of(obj)
     conditions = {c["type"]: c for c in status.get("conditions") or ()}
@@ -168,6 +171,7 @@ def parse_pod(obj: Obj) -> Pod:
         if deleted or phase == "Failed"
         else None,
         crashes=crashes_of(spec, status) if _may_have_crashed(ready, containers) else None,
+        admitted=None if queue_keys is None else admitted_of(spec, tags, notes, queue_keys),
     )
 
 

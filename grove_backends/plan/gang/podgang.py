@@ -1,5 +1,6 @@
 """The PodGang: what its owner asks for, with the gang's pod names and record added."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -27,26 +28,33 @@ class Review(NamedTuple):
 
     present: Translation
     requested: Translation
+    # The first of its remaining fallbacks that would take it.
+    fallback: tuple[str, Translation] | None = None
 
 
 def draft(manifest: Obj, world: World) -> Draft:
     return Draft(manifest, Renderer(manifest, world))
 
 
-def review(gang: Gang, newest: Draft) -> Review:
+def review(gang: Gang, newest: Draft, fallbacks: Sequence[str] = ()) -> Review:
     minimums = {role.name: role.minimum for role in gang.roles if role.size}
     epoch, requested = gang.epoch, gang.request.backend
     present = newest.renderer.translate(epoch.backend, epoch.number, 0, minimums)
-    if requested == epoch.backend:
-        return Review(present, present)
-    target = newest.renderer.translate(requested, epoch.number, 0, minimums)
-    if target.spares == "own_group" != present.spares and not target.blocker:
-        namespace = newest.manifest["metadata"]["namespace"]
-        target = replace(target, blocker=_too_many_cohorts(gang, namespace))
-    return Review(present, target)
+
+    def on(backend: str) -> Translation:
+        target = newest.renderer.translate(backend, epoch.number, 0, minimums)
+        if target.spares == "own_group" != present.spares and not target.blocker:
+            namespace = newest.manifest["metadata"]["namespace"]
+            return replace(target, blocker=_too_many_cohorts(gang, namespace, backend))
+        return target
+
+    if requested != epoch.backend:
+        return Review(present, on(requested))
+    willing = ((name, found) for name in fallbacks if not (found := on(name)).blocker)
+    return Review(present, present, next(willing, None))
 
 
-def _too_many_cohorts(gang: Gang, namespace: str) -> Blocker | None:
+def _too_many_cohorts(gang: Gang, namespace: str, backend: str) -> Blocker | None:
     """Admission knows neither a gang's own label nor what its cliques were scaled to."""
     size = sum(
         role_bytes(r.name, namespace, r.size) + cohort_bytes(r.name, r.size - r.minimum)
@@ -55,7 +63,7 @@ def _too_many_cohorts(gang: Gang, namespace: str) -> Blocker | None:
     if size <= limits.BYTES_PER_GANG:
         return None
     message = (
-        f"with a cohort for each spare pod on {gang.request.backend}, PodGang {gang.name} of about "
+        f"with a cohort for each spare pod on {backend}, PodGang {gang.name} of about "
         f"{size:,} bytes is over the limit of {limits.BYTES_PER_GANG >> 20} MiB; raise "
         "minAvailable, scale its cliques in, or choose another backend"
     )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from grove_backends.api.base import dump_changed, load
 from grove_backends.api.jobs import Run
-from grove_backends.api.podgang import Cohort, Epoch, Retry
+from grove_backends.api.podgang import Cohort, Epoch, FallbackRecord, Retry
 from grove_backends.api.types import Obj
 
 _HIGHEST_COUNT = 100_000_000
@@ -20,6 +20,7 @@ class Record(NamedTuple):
     # Only a base gang has these, for its whole replica.
     suspended: bool = False
     run: Run | None = None
+    fallback: FallbackRecord | None = None
 
     @property
     def halts(self) -> bool:
@@ -32,6 +33,11 @@ class Record(NamedTuple):
         """Retires every pod of the gang."""
         epoch = Epoch(number=self.epoch.number + 1, backend=backend, moved_from=moved_from)
         return self._replace(epoch=epoch, first_cohorts={})
+
+    def waiting_anew(self) -> "Record":
+        """The time that it has waited for a fallback no longer counts."""
+        fallback = self.fallback and self.fallback.model_copy(update={"waiting_since": None})
+        return self._replace(fallback=fallback)
 
     def retiring(self, roles: Collection[str]) -> "Record":
         """Retires these roles' pods. Their successors start together, in a new cohort."""
@@ -60,7 +66,8 @@ def read_record(spec: Obj) -> Record:
     first_cohorts = {role: first for role, first in firsts if 0 < first <= epoch.next_cohort}
     restarts, retry = spec.get("restarts", 0), load(Retry, spec.get("retry"))
     suspended, run = bool(spec.get("suspended")), load(Run, spec.get("run"))
-    return Record(epoch, first_cohorts, restarts, retry, suspended, run)
+    fallback = load(FallbackRecord, spec.get("fallback"))
+    return Record(epoch, first_cohorts, restarts, retry, suspended, run, fallback)
 
 
 def write_record(record: Record) -> Obj:
@@ -80,7 +87,8 @@ def write_record(record: Record) -> Obj:
     }
     retry, run = (found and dump_changed(found) for found in (record.retry, record.run))
     rest = _present(restarts=record.restarts, retry=retry, suspended=record.suspended, run=run)
-    return {"epoch": stored, **rest}
+    fallback = _present(fallback=record.fallback and dump_changed(record.fallback))
+    return {"epoch": stored, **rest, **fallback}
 
 
 def _write_cohort(cohort: Cohort) -> Obj:

@@ -20,7 +20,7 @@ from grove_backends.plan.gang.records import read_record
 from grove_backends.plan.world import World
 
 # What a backend is not shown: the record, of which it sees one cohort at a time.
-_RECORD_FIELDS = ("epoch", "restarts", "retry", "suspended", "run")
+_RECORD_FIELDS = ("epoch", "restarts", "retry", "suspended", "run", "fallback")
 
 
 def is_handwritten(podgang: Obj) -> bool:
@@ -89,8 +89,10 @@ class Renderer:
     @cached_property
     def policy(self) -> str:
         """A digest of the scheduling policy, and of any queue that the metadata names."""
-        queues = self._world.registry.hints(self._metadata["labels"], self._metadata["annotations"])
-        return digest([self._policy, queues])
+        tags, notes = self._metadata["labels"], self._metadata["annotations"]
+        policy = {k: v for k, v in (self._policy or {}).items() if k != "fallback"}
+        queues = self._world.registry.queues_and_fractions(tags, notes)
+        return digest([policy or None, queues])
 
     @cached_property
     def _views(self) -> GangViews:

@@ -1,6 +1,7 @@
 """The status of a PodGang."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 
 from grove_backends.api.jobs import Outcome
 from grove_backends.api.types import Obj
@@ -20,6 +21,9 @@ Verdict = tuple[bool | None, str, str]
 
 TRANSLATED: Verdict = (True, "Translated", "")
 ENFORCED: Verdict = (True, "Enforced", "")
+PROMISE_BROKEN = "PromiseBroken"
+
+_BROKEN = re.compile(r"^(?:gang \S+: )?(\S+) is broken: ", re.MULTILINE)
 
 
 def translated(translation: Translation, refusal: Waiting | None) -> Verdict:
@@ -47,6 +51,28 @@ def gang_enforced(gang: Gang, translation: Translation, renderer: Renderer) -> V
         "queue and scheduling policy until they are replaced"
     )
     return False, "NotFullyEnforced", "; ".join(filter(None, (kept, verdict[2])))
+
+
+def audited(gang: Gang, promised: Verdict, broken: Mapping[str, str] | None) -> Verdict:
+    """`broken` is None while the gang cannot be audited, and the last finding then stands."""
+    if broken is None:
+        before = find(gang.stored, "FullyEnforced")
+        stands = before.get("reason") == PROMISE_BROKEN
+        return (False, PROMISE_BROKEN, before.get("message", "")) if stands else promised
+    if not broken:
+        return promised
+    lines = [f"{promise} is broken: {evidence}" for promise, evidence in sorted(broken.items())]
+    return False, PROMISE_BROKEN, "\n".join(filter(None, (*lines, promised[2])))
+
+
+def broken_promises(message: str) -> set[str]:
+    """Those that a message of `audited` names."""
+    return set(_BROKEN.findall(message))
+
+
+def least_enforced(verdicts: Iterable[Verdict]) -> Verdict:
+    lacking = (verdict for verdict in verdicts if not verdict[0])
+    return min(lacking, key=lambda verdict: verdict[1] != PROMISE_BROKEN, default=ENFORCED)
 
 
 def object_references(objects: Sequence[Obj]) -> Obj:

@@ -16,7 +16,7 @@ from grove_backends.plan.gang.pods import pin_text
 from grove_backends.plan.gang.workload import Workload
 from grove_backends.plan.world import World
 
-_UNPLACED = {
+UNPLACED = {
     "QueueMissing": "its queue does not exist",
     "OverQuota": "its queue is over quota",
     "NoRoom": "there is no room for it on the nodes",
@@ -35,7 +35,7 @@ SUSPENDED = Waiting("Suspended", "spec.suspend is set")
 # Causes before their effects. Reasons not listed, such as a backend's refusal, come first.
 _ORDER = (
     *("NameConflict", "PodRefused", "WriteRefused", WRITE_UNDONE),
-    *(*_UNPLACED, *_FAILURES),
+    *(*UNPLACED, *_FAILURES),
     *("Gated", "Terminating", "Unscheduled", "Starting", "StartupOrder", "HeldBack"),
     OUTDATED.reason,
 )
@@ -56,7 +56,7 @@ def is_failure(waiting: Waiting | None) -> bool:
 
 
 def is_unplaced(waiting: Waiting | None) -> bool:
-    return waiting is not None and waiting.reason in _UNPLACED
+    return waiting is not None and waiting.reason in UNPLACED
 
 
 def lacks_room(waiting: Waiting | None) -> bool:
@@ -146,7 +146,7 @@ class Reasons:
                     "after a minute it may go to a smaller one"
                 )
                 return Waiting("Topology", message, found.detail)
-            message = _UNPLACED.get(found.reason, "it is not placed")
+            message = UNPLACED.get(found.reason, "it is not placed")
             return Waiting(found.reason, message, found.detail)
         if gates := next((message for reason, message in troubles if reason == "Gated"), None):
             return Waiting("Gated", "its pods wait behind a scheduling gate", gates)

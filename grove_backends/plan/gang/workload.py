@@ -89,3 +89,5 @@ class Orders(NamedTuple):
     withheld: Mapping[str, Waiting] = {}
     # What the new record rests on, beyond the gang's own objects.
     grounds: Sequence[Witness] = ()
+    # The backend that the gang falls back to, which its label is to name.
+    fallback: str = ""

@@ -21,11 +21,12 @@ from grove_backends.plan.policy.intents import (
     Start,
     Store,
     Together,
+    Track,
     WakeAt,
     Withhold,
 )
 
-Granted = Restart | Move | Replace | EndMove | Start | Store | Defer | Withhold
+Granted = Restart | Move | Replace | EndMove | Start | Store | Track | Defer | Withhold
 
 
 @dataclass
@@ -89,7 +90,7 @@ class _Arbiter:
             self._disrupt(intent.parts)
         elif isinstance(intent, Disruption):
             self._disrupt([intent])
-        elif intent.gang not in self.restarted:
+        elif isinstance(intent, Track) or intent.gang not in self.restarted:
             self._grant(intent)
             if isinstance(intent, Store):
                 self.restarted.add(intent.gang)

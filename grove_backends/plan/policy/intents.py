@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from grove_backends.api.jobs import Run
 from grove_backends.api.podclique import Failures, SelectedPods
-from grove_backends.api.podgang import Retry
+from grove_backends.api.podgang import FallbackRecord, Retry
 from grove_backends.api.scalinggroup import SelectedReplicas
 from grove_backends.objects.writes import Event, Witness
 from grove_backends.plan.gang.model import Gang, Role
@@ -78,6 +78,16 @@ class Store(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Move(Disruption):
     """Restarts the gang on the backend that its label asks for."""
+
+    # Another backend, which its label is to ask for from the same write on.
+    fallback: str = ""
+
+
+class Track(NamedTuple):
+    """Records how far a gang has come under `fallback`. It disturbs nothing."""
+
+    gang: Gang
+    fallback: FallbackRecord
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,6 +182,7 @@ Intent = (
     | EndMove
     | Start
     | Store
+    | Track
     | Defer
     | Withhold
     | Hold

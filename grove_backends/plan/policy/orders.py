@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from grove_backends.api.podgang import FallbackRecord
 from grove_backends.objects.writes import Witness
 from grove_backends.plan.gang.model import Gang
 from grove_backends.plan.gang.pod import Pod
@@ -17,6 +18,7 @@ from grove_backends.plan.policy.intents import (
     Restart,
     Start,
     Store,
+    Track,
     Withhold,
 )
 
@@ -32,10 +34,13 @@ def orders_for(gang: Gang, granted: Sequence[Granted]) -> Orders:
     withheld = {r.name: i.why for i in granted if isinstance(i, Withhold) for r in i.roles}
     grounds: list[Witness] = []
     stores = False
+    fallback = next((intent.fallback for intent in granted if isinstance(intent, Move)), "")
+    for track in (intent for intent in granted if isinstance(intent, Track)):
+        record = record._replace(fallback=track.fallback)
     for intent in granted:
         if isinstance(intent, Start):
             start += intent.pods
-        if isinstance(intent, Start | Defer | Withhold):
+        if isinstance(intent, Start | Track | Defer | Withhold):
             continue
         if isinstance(intent, Restart | Store):
             grounds += intent.grounds
@@ -70,7 +75,7 @@ def orders_for(gang: Gang, granted: Sequence[Granted]) -> Orders:
             record = _counted(record, intent)
             retiring.update(role.name for role in intent.roles or gang.roles)
     if moves or retiring:
-        record = _moved(gang, record) if moves else _restarted(gang, record, retiring)
+        record = _moved(gang, record, fallback) if moves else _restarted(gang, record, retiring)
     if stepping and record.epoch.number == gang.epoch.number:
         record = _with_step(gang, record, stepping, retiring)
     changed = None if record is gang.record else record
@@ -78,12 +83,23 @@ def orders_for(gang: Gang, granted: Sequence[Granted]) -> Orders:
     whole = any(deferral.whole for deferral in deferrals)
     restarts = moves or stores or bool(retiring or stepping)
     return Orders(
-        changed, restarts, events, delete, rerun, start, deferred, whole, withheld, grounds
+        changed,
+        restarts,
+        events,
+        delete,
+        rerun,
+        start,
+        deferred,
+        whole,
+        withheld,
+        grounds,
+        fallback,
     )
 
 
 def _counted(record: Record, restart: Restart) -> Record:
     restarts = record.restarts if restart.restarts is None else restart.restarts
+    record = record.waiting_anew() if restart.resumes else record
     return record._replace(
         restarts=restarts,
         retry=None if restart.resumes else restart.retry or record.retry,
@@ -106,10 +122,14 @@ def _with_step(
     return record.with_step(minimums, (pod.uid for part in parts for pod in part.pods))
 
 
-def _moved(gang: Gang, record: Record) -> Record:
+def _moved(gang: Gang, record: Record, fallback: str) -> Record:
     was_running = gang.holds_nodes and gang.was_scheduled
     moved_from = gang.epoch.backend if was_running else _unfinished_move(gang)
-    return record.next_epoch(gang.request.backend, moved_from)._replace(retry=None)
+    known = record.fallback or FallbackRecord()
+    left = (known.left or gang.epoch.backend) if fallback else None
+    tracked = FallbackRecord(left=left, placed=known.placed) if left or known.placed else None
+    moved = record.next_epoch(fallback or gang.request.backend, moved_from)
+    return moved._replace(retry=None, fallback=tracked)
 
 
 def _unfinished_move(gang: Gang) -> str | None:

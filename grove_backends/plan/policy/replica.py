@@ -39,6 +39,7 @@ class Rules(NamedTuple):
     suspend: bool = False
     # All pods of the replica restart when one is lost.
     together: bool = False
+    fallback_seconds: int | None = None
 
 
 class JobClique(NamedTuple):
