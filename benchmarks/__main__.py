@@ -12,6 +12,7 @@ from benchmarks import churn as churning
 from benchmarks import jobs as batch
 from benchmarks import limits as largest
 from benchmarks import planning as planner
+from benchmarks import promises
 from benchmarks import surge as surging
 from benchmarks.report import report
 from benchmarks.shapes import Shape
@@ -182,6 +183,19 @@ def jobs(
     restarts = [uvloop.run(batch.restart(pods, patience)) for _ in range(repeats)]
     _save({**environment(), "stream": streamed, "restarts": restarts}, output)
     print("\n".join(batch.table(streamed, restarts)))
+
+
+@app.command()
+def audit(
+    shape: Annotated[list[Shape] | None, typer.Option(help="Repeatable. Default: all.")] = None,
+    pods: Annotated[int, typer.Option(min=20)] = BASE,
+    patience: Annotated[float, typer.Option(min=1, help="Seconds for any one wait.")] = 600,
+    output: Output = Path("build/bench/audit.json"),
+) -> None:
+    """Create each shape, and time the live audit meanwhile. Bold misses the target."""
+    runs = [uvloop.run(promises.measure(one, pods, patience)) for one in shape or Shape]
+    _save({**environment(), "audit": runs}, output)
+    print("\n".join(promises.table(runs)))
 
 
 @app.command()
