@@ -3,6 +3,7 @@
 KUBECONFIG    the cluster, at its current context. There is no default.
 E2E_INSTALL   backends whose charts to install on a new kind cluster, which is then used instead.
 E2E_BACKENDS  the backends to test. By default those installed, else all.
+E2E_FAULT     what is wrong with the cluster on purpose, for test_misconfigured.py.
 """
 
 import functools
@@ -111,6 +112,9 @@ def promises(backend):
 def site(cluster, backend):
     with Site(cluster, backend) as site:
         yield site
+        events = (event for name in site.namespaces for event in cluster.list(EVENT, name))
+        alarms = [event["message"] for event in events if event.get("reason") == "PromiseBroken"]
+        assert site.breaks_promises or not alarms, "the audit raised a false alarm"
 
 
 @pytest.hookimpl(wrapper=True)

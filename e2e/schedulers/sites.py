@@ -1,6 +1,8 @@
 """One test's part of the cluster: its namespaces, its nodes, and what is bound where."""
 
+import json
 import secrets
+import subprocess
 import sys
 from collections import Counter
 from contextlib import ExitStack
@@ -25,6 +27,7 @@ class Site:
     def __init__(self, cluster: Cluster, backend: str):
         self.cluster, self.backend = cluster, backend
         self.namespaces = []
+        self.breaks_promises = False
         self.patience = PATIENCE.get(backend, 120)
         self._administrators = {}
 
@@ -169,6 +172,15 @@ class Site:
     def cli(self, *arguments):
         where = ["--kubeconfig", self.cluster.kubeconfig, "--namespace", self.namespace]
         return run(sys.executable, "-m", "grove_backends", *arguments, *where).stdout
+
+    def doctor_blames(self):
+        """The requirements that `doctor` finds broken on this backend."""
+        where = ["--kubeconfig", self.cluster.kubeconfig, "--namespace", self.namespace]
+        command = ["-m", "grove_backends", "doctor", "--backend", self.backend, "-o", "json"]
+        done = subprocess.run([sys.executable, *command, *where], capture_output=True, text=True)
+        (examined,) = json.loads(done.stdout)["backends"]
+        broken = [found for found in examined["findings"] if found["state"] == "broken"]
+        return {name for found in broken for name in found["requirements"]}
 
     def _is_at_rest(self, pods):
         gangs = self.cluster.list(GANG, self.namespace)
