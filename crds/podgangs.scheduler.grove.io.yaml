@@ -250,6 +250,14 @@ spec:
                         the runtime class.'
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+              podLabels:
+                additionalProperties:
+                  additionalProperties:
+                    type: string
+                  type: object
+                description: 'For a backend that asks: by role, the labels of its pods that the gang''s
+                  pod affinity or spread constraints select.'
+                type: object
               schedulingPolicy:
                 type: object
                 description: Queue, timeout, preemption and placement.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from e2e.schedulers.nodes import SLOW
+from e2e.schedulers.nodes import HOST, SLOW
 from e2e.schedulers.sites import A_FEW_CYCLES, PART_OF
 from e2e.support.cluster import CLIQUE, POD, SET
 from e2e.support.waits import eventually, throughout, uids
@@ -109,3 +109,14 @@ def test_a_gang_that_fills_its_quota_can_replace_a_pod(site, promises, started):
     site.scale(CLIQUE, "s-0-worker", 4)
     eventually(lambda: site.waiting("s-0").get("reason") == "OverQuota", "a spare is over quota")
     assert len(site.bound()) == 3
+
+
+def test_pods_that_repel_each_other_start_on_just_enough_nodes(site):
+    """A placeholder with their anti-affinity would keep them from its node."""
+    site.add_nodes(3)
+    clique = site.clique("a", 3, labels={"app": "one-a-node"})
+    term = {"labelSelector": {"matchLabels": clique["labels"]}, "topologyKey": HOST}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
+    clique["spec"]["podSpec"]["affinity"] = {"podAntiAffinity": required}
+    site.create("s", clique)
+    site.running(3)

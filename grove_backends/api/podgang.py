@@ -150,6 +150,11 @@ class GangSpec(Model):
         None, description="Accepted for compatibility with Grove. It has no effect."
     )
     pod_shapes: list[PodShape] = Field([], description="What a scheduler needs to know of pods.")
+    pod_labels: dict[str, dict[str, str]] = Field(
+        {},
+        description="For a backend that asks: by role, the labels of its pods that the gang's "
+        "pod affinity or spread constraints select.",
+    )
     scheduling_policy: SchedulingPolicy | None = Field(
         None, description="Queue, timeout, preemption and placement."
     )

@@ -102,8 +102,9 @@ class Backend(ABC):
     hard_keys: ClassVar[tuple[str, ...]] = ()
     #: The gate that the scheduler's admission puts on pods until it lets their gang through.
     scheduling_gate: ClassVar[str | None] = None
-    #: Whether `render` reads `Shape.pod_spec`.
+    #: Whether `render` reads `Shape.pod_spec`, and `Role.labels`.
     needs_containers: ClassVar[bool] = False
+    needs_labels: ClassVar[bool] = False
     #: The time limit of each call to a hook, and the pause between calls to `report_gangs`.
     hook_seconds: float = 10.0
     report_seconds: float = 5.0

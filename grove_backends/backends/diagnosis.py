@@ -25,6 +25,7 @@ _PATTERNS: tuple[tuple[Reason, str], ...] = (
         r"(?<![-./\w])quotas?\b(?![-/]|\.\w)|does not fit in queue|ElasticQuota \S+ is more than",
     ),
     ("Topology", r"(?<![-./\w])topology\b(?![-/]|\.\w)|match pod affinity|in hypernode [^<]"),
+    ("NoRoom", r"cannot allocate all (DRA )?claims"),
     (
         "NoRoom",
         r"insufficient|enough resources|resource gap|nodes are (un)?available|no nodes"

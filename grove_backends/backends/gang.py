@@ -56,6 +56,8 @@ class Role:
     minimum: int
     replicas: int
     shape: Shape
+    # Those that the gang's selectors name. Empty unless the backend `needs_labels`.
+    labels: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -207,6 +209,7 @@ class GangViews:
             max(0, minimum) if group else 0,
             len(group.get("podReferences") or ()),
             self._shapes.get(group.get("shape")) or Shape(),
+            (self._spec.get("podLabels") or {}).get(name) or {},
         )
 
     def _scopes(self, roles: dict[str, Role]) -> tuple[Scope, ...]:

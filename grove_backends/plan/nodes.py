@@ -10,6 +10,7 @@ from grove_backends.api.quantity import parse_quantity
 from grove_backends.api.types import Obj
 from grove_backends.backends.marks import REQUIRED
 from grove_backends.objects.meta import labels_of
+from grove_backends.objects.selectors import meets
 
 # Resources by name, in thousandths.
 Amounts = frozenset[tuple[str, int]]
@@ -59,21 +60,9 @@ def _admits(node: Node, selector: Obj, terms: Sequence[Obj], tolerations: Sequen
     tests = (term.get("matchExpressions", ()) for term in terms or [{}])
     return (
         selector.items() <= node.labels.items()
-        and any(all(_meets(node.labels, test) for test in term) for term in tests)
+        and any(all(meets(node.labels, test) for test in term) for term in tests)
         and all(any(_tolerates(t, *taint) for t in tolerations) for taint in node.taints)
     )
-
-
-def _meets(labels: Mapping[str, str], test: Obj) -> bool:
-    """Gt and Lt are taken to hold."""
-    value, values = labels.get(test.get("key", "")), test.get("values", ())
-    verdicts = {
-        "In": value in values,
-        "NotIn": value not in values,
-        "Exists": value is not None,
-        "DoesNotExist": value is None,
-    }
-    return verdicts.get(test.get("operator", ""), True)
 
 
 def _tolerates(toleration: Obj, key: str, value: str, effect: str) -> bool:

@@ -81,6 +81,8 @@ def test_a_native_group_cannot_be_system_critical(version, runs):
         "volcano-from-1.14": ("volcano", {}, ["subGroupPolicy"], "approximated"),
         "volcano-confirmed": ("volcano", {"resourceClaims": True}, ["minMember"], "enforced"),
         "volcano-denied": ("volcano", {"resourceClaims": False}, ["subGroupPolicy"], "refused"),
+        "coscheduling-s-chart": ("coscheduling", {}, None, "approximated"),
+        "coscheduling-confirmed": ("coscheduling", {"resourceClaims": True}, None, "enforced"),
         "kai": ("kai", {}, None, "enforced"),
     },
 )

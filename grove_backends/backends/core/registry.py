@@ -56,6 +56,7 @@ class Registry:
         self.queue_keys = tuple(key for backend in self for key in backend.queue_keys)
         self.group_per_spare = frozenset(b.name for b in self if b.group_per_spare)
         self.needs_containers = frozenset(b.name for b in self if b.needs_containers)
+        self.needs_labels = frozenset(b.name for b in self if b.needs_labels)
         self.gates = {b.scheduling_gate: b.name for b in self if b.scheduling_gate}
         # Told before a backend's own code runs.
         self.before_call: Callable[[Backend], None] = lambda _: None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from grove_backends.api.types import Obj
 from grove_backends.backends import requirements as asks
-from grove_backends.backends.base import Backend, Rendering
+from grove_backends.backends.base import Backend, Options, Rendering
 from grove_backends.backends.cluster import Cluster
 from grove_backends.backends.diagnosis import Diagnosis, classify
 from grove_backends.backends.gang import Gang
@@ -21,6 +21,18 @@ _BYSTANDER = re.compile(
     r"enough sibling pods|optimistic rejection|rejection in Unreserve|rejected due to timeout"
     r"|PodGroup not found"
 )
+_CLAIMS = {
+    True: enforced("allocated as by kube-scheduler"),
+    False: approximated(
+        "under its chart's ClusterRole the scheduler binds no pod that has one; let it update "
+        "resourceclaims and their status, and set the backend's option resourceClaims"
+    ),
+}
+
+
+class CoschedulingOptions(Options):
+    # The scheduler has been given the rights to allocate claims.
+    resource_claims: bool = False
 
 
 @register
@@ -33,6 +45,7 @@ class Coscheduling(Backend):
     pod_affinity = True
     own_keys = ("scheduling.x-k8s.io/",)
     tested_with = "0.34.7"
+    options: CoschedulingOptions = CoschedulingOptions()
 
     def render(self, gang: Gang, cluster: Cluster) -> Rendering:
         spec = {
@@ -49,7 +62,7 @@ class Coscheduling(Backend):
                 asks.MIN_RESOURCES: approximated("checked against free capacity, not reserved"),
                 asks.TIMEOUT: enforced("the PodGroup's scheduleTimeoutSeconds"),
                 asks.PRIORITY: enforced("set on every pod"),
-                asks.CLAIMS: enforced("allocated as by kube-scheduler"),
+                asks.CLAIMS: _CLAIMS[self.options.resource_claims],
             },
         )
 

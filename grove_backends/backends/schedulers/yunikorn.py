@@ -9,6 +9,7 @@ from grove_backends.backends.base import Backend, Options, Rendering
 from grove_backends.backends.cluster import Cluster
 from grove_backends.backends.gang import Gang
 from grove_backends.backends.marks import Marks
+from grove_backends.backends.placeholders import Placeholders
 from grove_backends.backends.registration import register
 from grove_backends.backends.requirements import approximated, enforced, ignored, refused
 
@@ -22,7 +23,7 @@ _VERDICTS = {
     ),
     asks.ROLE_MINIMUMS: enforced("a task group a role"),
     asks.QUEUE: approximated(
-        "YuniKorn takes it only with a provided placement rule, and by default charges "
+        "YuniKorn takes it only by a provided placement rule, and by default charges "
         "root.NAMESPACE; confirm the rule with the backend's option providedRule"
     ),
     asks.CLAIMS: refused("YuniKorn would bind the pods with no devices; use another backend"),
@@ -38,11 +39,15 @@ _VERDICTS = {
         for strength in (asks.required, asks.preferred)
     },
 }
+_BY_PLACEHOLDERS = approximated(
+    "placeholders follow the rules between the gang's pods by labels of their own, but YuniKorn "
+    "can break one while it swaps in two gangs at once"
+)
 
 
 class YuniKornOptions(Options):
     default_queue: str | None = None
-    # Its placement rules begin with `provided`, which the operator has no right to look up.
+    # Its only placement rule is `provided`, which the operator has no right to look up.
     provided_rule: bool = False
 
 
@@ -54,6 +59,7 @@ class YuniKorn(Backend):
     scheduler_names = ("yunikorn",)
     queue_keys = (f"{_KEY}queue",)
     own_keys = (_KEY,)
+    needs_labels = True
     tested_with = "1.8.0"
     options: YuniKornOptions = YuniKornOptions()
 
@@ -63,12 +69,17 @@ class YuniKorn(Backend):
             verdicts[asks.QUEUE] = enforced("the application's queue, which only YuniKorn checks")
         # A minMember of 0, or no minResource, would turn gang scheduling off for every role.
         needed = [role for role in gang.roles if role.minimum]
+        stand_ins = Placeholders(gang, f"{_KEY}app-id")
+        if stand_ins.own or stand_ins.shared:
+            verdicts["podAffinity"] = _BY_PLACEHOLDERS
+        tags = {r.name: stand_ins.own[r.name] | stand_ins.shared[r.name] for r in gang.roles}
         groups = [
             {
                 "name": role.label,
                 "minMember": role.minimum,
                 "minResource": role.shape.requests or {"cpu": "1m"},
-                **gang.constraints(role),
+                **stand_ins.constraints[role.name],
+                **({"labels": tags[role.name]} if tags[role.name] else {}),
             }
             for role in needed
         ]
@@ -95,7 +106,7 @@ class YuniKorn(Backend):
         marks = {}
         for role in gang.roles:
             member = {f"{_KEY}task-group-name": role.label} if role.minimum else {}
-            marks[role.name] = Marks(labels, shared | member)
+            marks[role.name] = Marks(labels | stand_ins.shared[role.name], shared | member)
         # The first pod that YuniKorn sees fixes the application's definition.
         shapes = [[role.shape.requests, role.shape.constraints()] for role in gang.roles]
         seal = [queue, parameters, shapes]

@@ -9,7 +9,9 @@ from grove_backends.api.types import Obj
 from grove_backends.objects import kinds
 from grove_backends.objects.diff import metadata_keys, with_managed_keys
 from grove_backends.objects.meta import annotations_of, child, child_labels, labels_of
+from grove_backends.objects.selectors import selected_keys
 from grove_backends.plan.cliqueset.accepted import Accepted
+from grove_backends.plan.cliqueset.children import clique_labels
 from grove_backends.plan.cliqueset.claims import compute_domain, shared_claims
 from grove_backends.plan.cliqueset.layout import CliqueLayout, GangLayout, Layout
 from grove_backends.plan.cliqueset.parents import Parents
@@ -61,7 +63,8 @@ def podgang_manifest(
         versions[clique.template.name].add(template.hash)
     fixed = _has_fixed_size_waiters(accepted, gang, templates, parents, world)
     priority = _priority_class(templates) or accepted.template.priority_class_name
-    detailed = not world.registry.needs_containers.isdisjoint(_possible_backends(accepted, gang))
+    backends = _possible_backends(accepted, gang)
+    detailed = not world.registry.needs_containers.isdisjoint(backends)
     for clique, template in zip(gang.cliques, templates, strict=True):
         name = clique.template.name
         size: _WaiterSize = ("fixed" if fixed else "current") if parents.waits(name) else "none"
@@ -91,6 +94,9 @@ def podgang_manifest(
     pinned = ({"key": key, "value": value} for key, value in domain.items())
     optional = {
         "topologyConstraintGroupConfigs": _group_configs(layout, kept) if is_base else None,
+        "podLabels": None
+        if world.registry.needs_labels.isdisjoint(backends)
+        else _selected_labels(layout, gang, templates),
         "priorityClassName": priority,
         "schedulingPolicy": accepted.scheduling_policy,
         "pinnedDomain": None if is_base else next(pinned, None),
@@ -131,6 +137,17 @@ def _priority_class(templates: Sequence[PodTemplate]) -> str | None:
     """That of the gang's pods, if they agree. The set's is in every template."""
     classes: set[str | None] = {t.pod_spec.get("priorityClassName") for t in templates}
     return classes.pop() if len(classes) == 1 else None
+
+
+def _selected_labels(layout: Layout, gang: GangLayout, templates: Sequence[PodTemplate]) -> Obj:
+    specs = {template.hash: template.pod_spec for template in templates}
+    keys = {key for spec in specs.values() for key in selected_keys(spec)}
+    found = {}
+    for clique, template in zip(gang.cliques, templates, strict=True) if keys else ():
+        tags = {**template.labels, **clique_labels(layout, clique)}
+        if selected := {key: value for key, value in tags.items() if key in keys}:
+            found[clique.name] = selected
+    return found
 
 
 def _possible_backends(accepted: Accepted, gang: GangLayout) -> list[str]:
