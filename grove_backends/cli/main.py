@@ -21,6 +21,7 @@ COMMANDS = {
     "switch": "Move a live PodCliqueSet to another backend.",
     "rollout": "Preview, follow, pause and undo updates.",
     "adopt": "Take over a PodCliqueSet that Grove made.",
+    "doctor": "Check that each scheduler does what its backend claims.",
     "crds": "Print the CustomResourceDefinitions.",
     "rbac": "Print the permissions that the operator needs.",
     "run": "Run the operator.",

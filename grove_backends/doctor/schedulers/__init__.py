@@ -1,0 +1,1 @@
+"""A module of checks for each built-in backend's scheduler."""

@@ -1,0 +1,149 @@
+"""Kueue: whether it gates our pods, its configuration, and the namespace's queues."""
+
+from collections.abc import Iterator
+
+from grove_backends.api.types import Obj
+from grove_backends.backends import requirements as asks
+from grove_backends.backends.schedulers.kueue import QUEUE, WORKLOAD, Kueue
+from grove_backends.doctor.case import Case, Examiner
+from grove_backends.doctor.documents import by_name, dig, entries, words
+from grove_backends.doctor.findings import (
+    CLAIMS,
+    GANG,
+    REQUIRED_DOMAINS,
+    TERMINATION_DELAY,
+    Finding,
+    some,
+)
+from grove_backends.doctor.programs import Program
+from grove_backends.objects import kinds
+from grove_backends.objects.kinds import Kind
+
+CLUSTER_QUEUE = Kind(QUEUE.group, "clusterqueues", "ClusterQueue", ("v1beta2",), namespaced=False)
+FLAVOR = Kind(QUEUE.group, "resourceflavors", "ResourceFlavor", ("v1beta2",), namespaced=False)
+
+_GATE = "kueue.x-k8s.io/admission"
+# The others turn `pod` on too.
+_POD_INTEGRATIONS = {"pod", "deployment", "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset"}
+_ELASTIC = "ElasticJobsViaWorkloadSlices"
+_ADMITTED = (asks.QUEUE, *GANG)
+_MOST_ROLES = 18
+
+
+def find(case: Case) -> list[Program]:
+    return [program for program in case.survey.programs if program.name == "kueue"]
+
+
+def gate(case: Case) -> Iterator[Finding]:
+    if not (case.pod and case.pod.admitted):
+        return
+    field = f"a pod in namespace {case.survey.namespace}"
+    if _GATE in by_name(entries(case.pod.admitted, "spec", "schedulingGates")):
+        yield Finding("gate", "ok", _ADMITTED, field, "Kueue gates it until its gang has quota")
+    else:
+        cause = "Kueue does not gate it, so it runs with no quota"
+        remedy = (
+            "have pod in Kueue's integrations.frameworks, and the namespace in its "
+            "managedJobsNamespaceSelector and its webhook's namespaceSelector"
+        )
+        yield Finding("gate", "broken", _ADMITTED, field, cause, remedy)
+
+
+def configuration(case: Case, program: Program) -> Iterator[Finding]:
+    field, config = case.survey.config_of(program) if program.config_path else (str(program), {})
+
+    def feature(name: str, since: tuple[int, int] | None = None) -> bool | None:
+        """None if it is at a default that depends on a release that is not known."""
+        for given in (program.gate(name), dig(config, "featureGates", name)):
+            if isinstance(given, bool):
+                return given
+        return since is not None and program.release and program.release >= since
+
+    if not _POD_INTEGRATIONS.intersection(words(config, "integrations", "frameworks")):
+        cause = "the integration pod is off, so pods run with no quota"
+        remedy = "add pod to integrations.frameworks, and restart Kueue"
+        yield Finding("integration", "broken", _ADMITTED, field, cause, remedy)
+    if config.get("manageJobsWithoutQueueName") is True and case.others:
+        cause = "Kueue gates other backends' pods too, and holds them for want of a queue"
+        remedy = "turn manageJobsWithoutQueueName off, or narrow managedJobsNamespaceSelector"
+        yield Finding("otherBackends", "limited", (), field, cause, remedy)
+    if (elastic := feature(_ELASTIC, (0, 18))) is not True:
+        cause = f"without the gate {_ELASTIC}, a gang keeps the quota of pods that have left"
+        cause += "; the image's tag does not say if it is on" if elastic is None else ""
+        remedy = "turn it on in featureGates"
+        if elastic is None:
+            yield Finding("shrinking", "unknown", (asks.QUEUE,), field, cause, remedy)
+        else:
+            yield Finding("shrinking", "limited", (asks.QUEUE,), field, cause, remedy)
+    if not feature("DisableWaitForPodsReady"):
+        yield from _eviction(field, config, program)
+    yield from _devices(case, field, config)
+
+
+def _eviction(field: str, config: Obj, program: Program) -> Iterator[Finding]:
+    wait = config.get("waitForPodsReady")
+    by_default = program.release is not None and program.release >= (0, 19)
+    if (wait or by_default) and dig(wait, "enable") is not False:
+        cause = f"Kueue evicts a gang that is not ready within {dig(wait, 'timeout') or '30m'}"
+        remedy = "raise waitForPodsReady.timeout above the longest start and terminationDelay"
+        yield Finding("eviction", "limited", (TERMINATION_DELAY,), field, cause, remedy)
+
+
+def _devices(case: Case, field: str, config: Obj) -> Iterator[Finding]:
+    mappings = entries(config, "resources", "deviceClassMappings")
+    mapped = {name for mapping in mappings for name in words(mapping, "deviceClassNames")}
+    classes = {device["metadata"]["name"] for device in case.survey.all(kinds.DEVICE_CLASS)}
+    if unmapped := classes - mapped:
+        cause = f"no quota can be charged for a claim of the DeviceClass {some(unmapped)}"
+        remedy = "add it to resources.deviceClassMappings, and to the ClusterQueues"
+        yield Finding("claims", "limited", (asks.QUEUE, CLAIMS), field, cause, remedy)
+
+
+def default_queues(case: Case) -> Iterator[Finding]:
+    queues = (queue["metadata"] for queue in case.survey.all(QUEUE))
+    namespaces = [queue["namespace"] for queue in queues if queue["name"] == "default"]
+    if namespaces and case.others:
+        cause = "Kueue puts other backends' pods there in it, one by one, which can stall gangs"
+        remedy = "where other backends run, give the queue another name"
+        field = f"LocalQueue default in {some(namespaces)}"
+        yield Finding("defaultQueue", "limited", (), field, cause, remedy)
+
+
+def roles(case: Case) -> Iterator[Finding]:
+    schema = case.survey.cluster.schemas.get(WORKLOAD)
+    most = dig(schema, "properties", "spec", "properties", "podSets", "maxItems")
+    if most and most < _MOST_ROLES:
+        cause, remedy = f"a gang may have only {most} roles", "upgrade to Kueue 0.19"
+        yield Finding("roles", "limited", (), f"CRD {WORKLOAD}", cause, remedy)
+
+
+def topology(case: Case) -> Iterator[Finding]:
+    survey, aware = case.survey, case.option("topologyAware")
+    option = case.option_field("topologyAware")
+    for queue in survey.here(QUEUE):
+        shared = survey.named(CLUSTER_QUEUE, dig(queue, "spec", "clusterQueue"))
+        groups = entries(shared, "spec", "resourceGroups")
+        flavors = [survey.named(FLAVOR, n) for g in groups for n in by_name(entries(g, "flavors"))]
+        if not (flavors and all(flavors)):
+            continue
+        drawn = [bool(dig(flavor, "spec", "topologyName")) for flavor in flavors]
+        field = f"LocalQueue {survey.namespace}/{queue['metadata']['name']}"
+        if aware is False and all(drawn):
+            cause = "all its flavors have a Topology, so Kueue picks nodes and ignores pod affinity"
+            remedy = f"set {option} to true"
+            yield Finding("topology", "broken", REQUIRED_DOMAINS, field, cause, remedy)
+        elif aware is True and not any(drawn):
+            cause = "none of its flavors has a Topology, so a gang with a domain is never admitted"
+            remedy = f"give a flavor a topologyName, or turn {option} off"
+            yield Finding("topology", "broken", REQUIRED_DOMAINS, field, cause, remedy)
+
+
+EXAMINER = Examiner(
+    Kueue,
+    find,
+    sought="the image kueue",
+    namespace="kueue-system",
+    program_checks=(configuration,),
+    cluster_checks=(gate, default_queues, roles, topology),
+    reads=(CLUSTER_QUEUE, FLAVOR, kinds.DEVICE_CLASS),
+)
