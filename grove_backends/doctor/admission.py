@@ -89,7 +89,7 @@ def _changes(case: Case, field: str, sent: Obj, admitted: Obj) -> Iterator[Findi
         remedy = f"give the LocalQueue {queue} another name, or use another namespace"
         remedy = remedy if queue else "turn off Kueue's manageJobsWithoutQueueName"
         yield Finding("gates", case.shortfall(asks.ALL_OR_NOTHING), GANG, field, cause, remedy)
-    if gates := gates - kueues:
+    if gates := gates - kueues - {getattr(case.backend, "scheduling_gate", "")}:
         cause = (
             f"admission adds the scheduling gate {some(gates)}, and a gang waits for every pod's"
         )

@@ -153,6 +153,9 @@ class Visit:
             if blocker.reason.startswith("Queue"):
                 remedy = f"name a queue with --queue {name}=NAME"
             return outcomes.not_run(cause, remedy)
+        if getattr(whole.translation, "to_prepare", None):
+            cause = "only the operator calls the backend's hooks"
+            return outcomes.not_run(cause, "apply a small set, and read its FullyEnforced")
         manifests = [*partial.manifests(), *whole.manifests()]
         try:
             used = [kind for kind, _ in manifests]

@@ -48,7 +48,11 @@ def _topology(case: Case, program: Program, profile: profiles.Profile) -> Iterat
         yield Finding("topology", "broken", _DOMAIN, str(program), cause, remedy)
     elif case.option("networkTopology"):
         yield Finding("topology", "ok", _DOMAIN, str(program), "network topology is on")
-    elif not missing and case.survey.named(TOPOLOGY, "default"):
+    elif missing:
+        cause = f"without {missing}, pod affinity stands in for a gang's domain"
+        remedy = f"turn that on, and then {option}"
+        yield Finding("topology", "limited", _DOMAIN, str(program), cause, remedy)
+    elif case.survey.named(TOPOLOGY, "default"):
         cause = "Koordinator could hold a gang's domain, but pod affinity stands in"
         yield Finding("topology", "limited", _DOMAIN, option, cause, "set it to true")
 

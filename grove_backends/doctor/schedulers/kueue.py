@@ -13,6 +13,7 @@ from grove_backends.doctor.findings import (
     REQUIRED_DOMAINS,
     TERMINATION_DELAY,
     Finding,
+    State,
     some,
 )
 from grove_backends.doctor.programs import Program
@@ -25,7 +26,7 @@ FLAVOR = Kind(QUEUE.group, "resourceflavors", "ResourceFlavor", ("v1beta2",), na
 _GATE = "kueue.x-k8s.io/admission"
 # The others turn `pod` on too.
 _POD_INTEGRATIONS = {"pod", "deployment", "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset"}
-_ELASTIC = "ElasticJobsViaWorkloadSlices"
+_ELASTIC, _TAS = "ElasticJobsViaWorkloadSlices", "TopologyAwareScheduling"
 _ADMITTED = (asks.QUEUE, *GANG)
 _MOST_ROLES = 18
 
@@ -52,12 +53,10 @@ def gate(case: Case) -> Iterator[Finding]:
 def configuration(case: Case, program: Program) -> Iterator[Finding]:
     field, config = case.survey.config_of(program) if program.config_path else (str(program), {})
 
-    def feature(name: str, since: tuple[int, int] | None = None) -> bool | None:
-        """None if it is at a default that depends on a release that is not known."""
-        for given in (program.gate(name), dig(config, "featureGates", name)):
-            if isinstance(given, bool):
-                return given
-        return since is not None and program.release and program.release >= since
+    def feature(name: str) -> bool | None:
+        """None if it is left at its default."""
+        given = (program.gate(name), dig(config, "featureGates", name))
+        return next((value for value in given if isinstance(value, bool)), None)
 
     if not _POD_INTEGRATIONS.intersection(words(config, "integrations", "frameworks")):
         cause = "the integration pod is off, so pods run with no quota"
@@ -67,17 +66,30 @@ def configuration(case: Case, program: Program) -> Iterator[Finding]:
         cause = "Kueue gates other backends' pods too, and holds them for want of a queue"
         remedy = "turn manageJobsWithoutQueueName off, or narrow managedJobsNamespaceSelector"
         yield Finding("otherBackends", "limited", (), field, cause, remedy)
-    if (elastic := feature(_ELASTIC, (0, 18))) is not True:
-        cause = f"without the gate {_ELASTIC}, a gang keeps the quota of pods that have left"
-        cause += "; the image's tag does not say if it is on" if elastic is None else ""
-        remedy = "turn it on in featureGates"
-        if elastic is None:
-            yield Finding("shrinking", "unknown", (asks.QUEUE,), field, cause, remedy)
-        else:
-            yield Finding("shrinking", "limited", (asks.QUEUE,), field, cause, remedy)
+    if feature(_TAS) is False:
+        yield _no_topology(case, field)
+    yield from _shrinking(field, program, given=feature(_ELASTIC))
     if not feature("DisableWaitForPodsReady"):
         yield from _eviction(field, config, program)
     yield from _devices(case, field, config)
+
+
+def _no_topology(case: Case, field: str) -> Finding:
+    aware = case.option("topologyAware")
+    drawn = any(dig(flavor, "spec", "topologyName") for flavor in case.survey.all(FLAVOR))
+    state: State = "broken" if aware or (aware is None and drawn) else "limited"
+    cause = f"the gate {_TAS} is off, so Kueue holds no domain"
+    return Finding("topology", state, REQUIRED_DOMAINS, field, cause, "turn it on in featureGates")
+
+
+def _shrinking(field: str, program: Program, *, given: bool | None) -> Iterator[Finding]:
+    cause = f"without the gate {_ELASTIC}, a gang keeps the quota of pods that have left"
+    remedy = "turn it on in featureGates"
+    if given is None and program.release is None:
+        cause += "; it is on from 0.18, but the image's tag names no release"
+        yield Finding("shrinking", "unknown", (asks.QUEUE,), field, cause, remedy)
+    elif given is False or (given is None and (program.release or (0, 0)) < (0, 18)):
+        yield Finding("shrinking", "limited", (asks.QUEUE,), field, cause, remedy)
 
 
 def _eviction(field: str, config: Obj, program: Program) -> Iterator[Finding]:

@@ -58,7 +58,7 @@ def configuration(case: Case, program: Program) -> Iterator[Finding]:
     yield from _min_resources(case, config)
     yield from _topology(case, config)
     if case.survey.may_have_claims:
-        yield from _claims(program, config)
+        yield from _claims(case, program, config)
 
 
 def _read(case: Case, program: Program) -> _Config:
@@ -139,19 +139,22 @@ def _topology(case: Case, config: _Config) -> Iterator[Finding]:
         yield Finding("topology", "ok", REQUIRED_DOMAINS, config.field, cause)
 
 
-def _claims(program: Program, config: _Config) -> Iterator[Finding]:
+def _claims(case: Case, program: Program, config: _Config) -> Iterator[Finding]:
     argument = dig(config.plugins, "predicates", "arguments", _DRA_ARGUMENT)
     cause = "it binds pods without allocating their claims, so they never start"
+    state: State = "limited" if case.verdicts.get(CLAIMS) == "refused" else "broken"
     if program.gate("DynamicResourceAllocation") is False:
         remedy = "turn its feature gate DynamicResourceAllocation on"
-        yield Finding("claims", "broken", (CLAIMS,), str(program), cause, remedy)
+        yield Finding("claims", state, (CLAIMS,), str(program), cause, remedy)
     elif argument is not True and (program.release or (0, 0)) < (1, 15):
+        if not program.release:
+            state, cause = "unknown", f"its image's tag names no release, and before 1.15 {cause}"
         remedy = f"give the plugin predicates the argument {_DRA_ARGUMENT}: true"
-        if program.release:
-            yield Finding("claims", "broken", (CLAIMS,), config.field, cause, remedy)
-        else:
-            cause = f"its image's tag names no release, and before 1.15 {cause}"
-            yield Finding("claims", "unknown", (CLAIMS,), config.field, cause, remedy)
+        yield Finding("claims", state, (CLAIMS,), config.field, cause, remedy)
+    elif case.verdicts.get(CLAIMS, "enforced") != "enforced":
+        option = case.option_field("resourceClaims")
+        cause = "Volcano allocates claims here, but the backend cannot tell"
+        yield Finding("claims", "limited", (CLAIMS,), option, cause, "set it to true")
 
 
 EXAMINER = Examiner(
