@@ -137,11 +137,14 @@ def _as_json(report: Report, states: Counter[str], left: list[str], dry_run: boo
 
 def _describe(report: Report, states: Counter[str], dry_run: bool) -> Iterator[Text]:
     yield line(f"Kubernetes {report.kubernetes}, namespace {report.namespace}")
-    for one in sorted(report.backends, key=lambda one: not one.findings):
+    for one in report.backends:
+        if one.findings:
+            yield line()
+            yield _heading(one)
+            yield from (row for finding in one.findings for row in _finding(finding))
+    if passed_over := [one for one in report.backends if not one.findings]:
         yield line()
-        yield _heading(one)
-        for finding in one.findings:
-            yield from _finding(finding)
+        yield from map(_heading, passed_over)
     if dry_run and report.canary_objects:
         yield line()
         yield line(f"Dry run: --canary would create {count(len(report.canary_objects), 'object')}")
