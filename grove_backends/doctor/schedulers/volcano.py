@@ -111,11 +111,11 @@ def _min_resources(case: Case, config: _Config) -> Iterator[Finding]:
     factor = dig(config.plugins, "overcommit", "arguments", "overcommit-factor")
     factor = factor if isinstance(factor, int | float) and factor >= 1 else 1.2
     if "enqueue" not in config.actions:
-        cause, remedy = "the action enqueue is off, so it is never checked", "add enqueue to them"
+        cause, remedy = "the action enqueue is off, so minResources is never checked", "add it"
         yield Finding("minResources", "broken", asked, f"{config.field}, actions", cause, remedy)
     elif "overcommit" not in config.plugins or factor > 1:
         against = f"{factor:.0%} of the cluster" if "overcommit" in config.plugins else "the queue"
-        cause = f"it is checked against {against}, not against what is free"
+        cause = f"minResources is checked against {against}, not against what is free"
         remedy = "give the plugin overcommit the argument overcommit-factor: 1.0"
         state = case.shortfall(asks.MIN_RESOURCES)
         yield Finding("minResources", state, asked, config.field, cause, remedy)
