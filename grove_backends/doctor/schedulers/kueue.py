@@ -106,7 +106,7 @@ def _devices(case: Case, field: str, config: Obj) -> Iterator[Finding]:
     mapped = {name for mapping in mappings for name in words(mapping, "deviceClassNames")}
     classes = {device["metadata"]["name"] for device in case.survey.all(kinds.DEVICE_CLASS)}
     if unmapped := classes - mapped:
-        cause = f"no quota can be charged for a claim of the DeviceClass {some(unmapped)}"
+        cause = f"Kueue can neither charge nor admit a claim of the DeviceClass {some(unmapped)}"
         remedy = "add it to resources.deviceClassMappings, and to the ClusterQueues"
         yield Finding("claims", "limited", (asks.QUEUE, CLAIMS), field, cause, remedy)
 
