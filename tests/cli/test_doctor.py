@@ -114,6 +114,7 @@ def test_a_webhook_that_rewrites_the_scheduler_is_caught_for_plug_ins_too(
     assert cluster.names("pods") == []
 
 
+@pytest.mark.slow
 def test_a_restricted_namespace_admits_the_probe_but_no_placeholder(cluster):
     level = {"pod-security.kubernetes.io/enforce": "restricted"}
     cluster.patch(kinds.NAMESPACE, cluster.namespace, {"metadata": {"labels": level}})
