@@ -11,6 +11,7 @@ from grove_backends.doctor.probes import LABEL
 from grove_backends.doctor.webhooks import pod_webhooks
 
 _KUEUE = "kueue.x-k8s.io/"
+_TAKEN = ("schedulerName", *GANG)
 _SPARE_FROM_YUNIKORN = (
     "annotate the namespace with yunikorn.apache.org/namespace.enableYuniKorn=false, or add it to "
     "YuniKorn's admissionController.filtering.bypassNamespaces"
@@ -67,10 +68,12 @@ def _changes(case: Case, field: str, sent: Obj, admitted: Obj) -> Iterator[Findi
     if given not in case.scheduler_names:
         cause = f"admission changes spec.schedulerName from {asked} to {given}"
         remedy = _SPARE_FROM_YUNIKORN if given == "yunikorn" else exempt
-        yield Finding("schedulerName", "broken", (), field, f"{cause}, so no verdict holds", remedy)
+        yield Finding(
+            "schedulerName", "broken", _TAKEN, field, f"{cause}, so no verdict holds", remedy
+        )
     if node := admitted["spec"].get("nodeName"):
         cause = f"admission sets spec.nodeName to {node}, so no scheduler sees the pod"
-        yield Finding("schedulerName", "broken", (), field, cause, exempt)
+        yield Finding("schedulerName", "broken", _TAKEN, field, cause, exempt)
 
     labels = {key: value for key, value in sent["metadata"]["labels"].items() if key != LABEL}
     marks = {
@@ -89,7 +92,7 @@ def _changes(case: Case, field: str, sent: Obj, admitted: Obj) -> Iterator[Findi
         remedy = f"give the LocalQueue {queue} another name, or use another namespace"
         remedy = remedy if queue else "turn off Kueue's manageJobsWithoutQueueName"
         yield Finding("gates", case.shortfall(asks.ALL_OR_NOTHING), GANG, field, cause, remedy)
-    if gates := gates - kueues - {getattr(case.backend, "scheduling_gate", "")}:
+    if gates := gates - kueues - {case.backend.scheduling_gate}:
         cause = (
             f"admission adds the scheduling gate {some(gates)}, and a gang waits for every pod's"
         )

@@ -11,7 +11,6 @@ State = Literal["broken", "unknown", "limited", "ok"]
 
 GANG = (asks.ALL_OR_NOTHING, asks.ROLE_MINIMUMS)
 REQUIRED_DOMAINS = tuple(map(asks.required, asks.LEVELS))
-CLAIMS = "resourceClaims"
 TERMINATION_DELAY = "terminationDelay"
 
 _NAMES_SHOWN = 5

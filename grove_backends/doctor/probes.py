@@ -8,8 +8,9 @@ from grove_backends.api.types import Obj
 from grove_backends.backends.core.registry import Registry
 from grove_backends.backends.core.translation import Blocker, Translation, translate
 from grove_backends.backends.gang import gang_view
+from grove_backends.backends.priorities import PRIORITY_CLASS
 from grove_backends.doctor.documents import dig, entries
-from grove_backends.doctor.survey import PRIORITY_CLASS, Survey
+from grove_backends.doctor.survey import Survey
 from grove_backends.objects import kinds
 from grove_backends.objects.kinds import Kind
 

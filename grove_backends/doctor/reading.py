@@ -9,11 +9,12 @@ from grove_backends.api import labels
 from grove_backends.api.types import Obj
 from grove_backends.backends.base import Backend
 from grove_backends.backends.cluster import Cluster
+from grove_backends.backends.priorities import PRIORITY_CLASS
 from grove_backends.backends.schedulers import default
 from grove_backends.doctor.case import Case, DryRun
 from grove_backends.doctor.examination import examiner_of, programs
 from grove_backends.doctor.probes import Probe
-from grove_backends.doctor.survey import CONFIG_MAP, DEPLOYMENT, PRIORITY_CLASS, WEBHOOKS, Survey
+from grove_backends.doctor.survey import CONFIG_MAP, DEPLOYMENT, WEBHOOKS, Survey
 from grove_backends.kube.client import ApiError, Client
 from grove_backends.kube.discovery import served_versions
 from grove_backends.objects import kinds

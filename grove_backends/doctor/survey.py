@@ -21,9 +21,6 @@ WEBHOOKS = Kind(
     ("v1",),
     namespaced=False,
 )
-PRIORITY_CLASS = Kind(
-    "scheduling.k8s.io", "priorityclasses", "PriorityClass", ("v1",), namespaced=False
-)
 
 ASK = "ask for that permission, or use another --context"
 USE_CANARY = "look at its configuration yourself; --canary tests all-or-nothing without it"

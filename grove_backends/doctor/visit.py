@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from grove_backends.api.types import Obj
 from grove_backends.backends.core.capabilities import capabilities
 from grove_backends.backends.core.registry import Registry
+from grove_backends.backends.priorities import PRIORITY_CLASS
 from grove_backends.doctor import canary, outcomes, probes
 from grove_backends.doctor.case import Case
 from grove_backends.doctor.examination import Presence, examine, presence, worst_first
@@ -15,7 +16,7 @@ from grove_backends.doctor.findings import Finding
 from grove_backends.doctor.probes import Probe, Recipe
 from grove_backends.doctor.reading import read_survey, with_dry_runs
 from grove_backends.doctor.scratch import Scratch
-from grove_backends.doctor.survey import ASK, PRIORITY_CLASS, Survey
+from grove_backends.doctor.survey import ASK, Survey
 from grove_backends.kube.client import ApiError, Client
 
 _NAME_A_CLASS = "name a PriorityClass that preempts nothing with --priority-class"
@@ -153,7 +154,7 @@ class Visit:
             if blocker.reason.startswith("Queue"):
                 remedy = f"name a queue with --queue {name}=NAME"
             return outcomes.not_run(cause, remedy)
-        if getattr(whole.translation, "to_prepare", None):
+        if whole.translation.to_prepare:
             cause = "only the operator calls the backend's hooks"
             return outcomes.not_run(cause, "apply a small set, and read its FullyEnforced")
         manifests = [*partial.manifests(), *whole.manifests()]

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import pytest
 
 from grove_backends.backends.core.registry import load_registry
+from grove_backends.backends.priorities import PRIORITY_CLASS
 from grove_backends.doctor.probes import LABEL
-from grove_backends.doctor.survey import PRIORITY_CLASS
 from grove_backends.objects import kinds
 from grove_backends.testing.cluster import Cluster
 from tests.support import installs
@@ -18,6 +18,16 @@ from tests.support.policy_engine import mutating, sets
 GANG_SCHEDULERS = ("coscheduling", "kai", "koordinator", "volcano", "yunikorn")
 # Under this name the backend's pods are left to the test.
 UNSERVED = "backends: {configure: {volcano: {schedulerNames: [nobody]}}}"
+ACTING = """
+from grove_backends.backends import Backend, Rendering
+
+class Acting(Backend):
+    name = "acting"
+    def render(self, gang, cluster): return Rendering()
+    async def prepare_gang(self, gang): raise SystemExit(3)
+    async def release_gang(self, state): raise SystemExit(3)
+    async def report_gangs(self): raise SystemExit(3)
+"""
 
 
 def only(*backends):
@@ -152,6 +162,15 @@ def test_a_dry_run_lists_the_canaries_and_runs_none(cluster):
     assert listed == ["podgroups"] * 2 + ["pods"] * 4 + ["priorityclasses"]
     assert "--queue kueue=NAME" in found(report, "canary")["kueue"]["remedy"]
     assert [e for e in cluster.list("events") if e["involvedObject"]["kind"] == "Pod"] == []
+
+
+@pytest.mark.slow
+def test_no_canary_runs_on_a_backend_whose_hooks_it_would_skip(cluster, tmp_path):
+    (tmp_path / "acting.py").write_text(ACTING)
+    (tmp_path / "config.yaml").write_text("backends: {plugins: ['acting:Acting']}")
+    arguments = "--canary", *only("acting"), "--config", str(tmp_path / "config.yaml")
+    report = doctor(cluster, *arguments, env={"PYTHONPATH": f"{ROOT}:{tmp_path}"})
+    assert "hooks" in found(report, "canary")["acting"]["cause"]
 
 
 @contextmanager

@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 from grove_backends.backends.schedulers import default, kai, koordinator, kueue, volcano
+from grove_backends.backends.schedulers.kueue import CLUSTER_QUEUE, FLAVOR
 from grove_backends.doctor.case import DryRun
 from grove_backends.doctor.schedulers.kai import SHARD
-from grove_backends.doctor.schedulers.kueue import CLUSTER_QUEUE, FLAVOR
 from grove_backends.doctor.survey import CONFIG_MAP, DEPLOYMENT, WEBHOOKS
 from grove_backends.objects import kinds
 from tests.support import installs

@@ -61,8 +61,8 @@ def schema(**fields):
 
 
 def case_of(backend, objects=None, *, options=None, served=None, schemas=None, **more):
-    """`more` are fields of the Survey or the Case. Options are given whether or not they exist."""
-    registry = load_registry(BackendSettings())
+    """`more` are fields of the Survey or the Case."""
+    registry = load_registry(BackendSettings(configure={backend: {"options": options or {}}}))
     chosen, objects = registry.get(backend), objects or {}
     served = {kind: kind.versions for kind in chosen.writes} if served is None else served
     maps = {
@@ -76,12 +76,7 @@ def case_of(backend, objects=None, *, options=None, served=None, schemas=None, *
         objects=objects,
         **{"config_maps": maps} | of_survey,
     )
-
-    class Configured(Case):
-        def option(self, name):
-            return (options or {}).get(name, super().option(name))
-
-    return Configured(chosen, registry.scheduler_names(chosen), survey, **more)
+    return Case(chosen, registry.scheduler_names(chosen), survey, **more)
 
 
 def probe_of(case, **recipe):

@@ -7,7 +7,6 @@ from grove_backends.backends.schedulers.kai import CONFIG, POD_GROUP, QUEUE, Kai
 from grove_backends.doctor.case import Case, Examiner
 from grove_backends.doctor.documents import by_name, dig, entries
 from grove_backends.doctor.findings import (
-    CLAIMS,
     GANG,
     REQUIRED_DOMAINS,
     TERMINATION_DELAY,
@@ -26,7 +25,7 @@ _NEEDED = {
     ("plugins", "predicates"): ("predicates", (), "selectors and affinity are not checked"),
     ("plugins", "proportion"): ("queue", (asks.QUEUE,), "a queue limits nothing"),
     ("plugins", "priority"): ("priority", (asks.PRIORITY,), "priority does not order gangs"),
-    ("plugins", "dynamicresources"): ("claims", (CLAIMS,), "claims are not allocated"),
+    ("plugins", "dynamicresources"): ("claims", (asks.CLAIMS,), "claims are not allocated"),
 }
 _FRACTION = (asks.GPU_FRACTION,)
 

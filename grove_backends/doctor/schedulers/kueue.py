@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from grove_backends.api.types import Obj
 from grove_backends.backends import requirements as asks
-from grove_backends.backends.schedulers.kueue import QUEUE, WORKLOAD, Kueue
+from grove_backends.backends.schedulers.kueue import CLUSTER_QUEUE, FLAVOR, QUEUE, WORKLOAD, Kueue
 from grove_backends.doctor.case import Case, Examiner
 from grove_backends.doctor.documents import by_name, dig, entries, words
 from grove_backends.doctor.findings import (
-    CLAIMS,
     GANG,
     REQUIRED_DOMAINS,
     TERMINATION_DELAY,
@@ -18,12 +17,7 @@ from grove_backends.doctor.findings import (
 )
 from grove_backends.doctor.programs import Program
 from grove_backends.objects import kinds
-from grove_backends.objects.kinds import Kind
 
-CLUSTER_QUEUE = Kind(QUEUE.group, "clusterqueues", "ClusterQueue", ("v1beta2",), namespaced=False)
-FLAVOR = Kind(QUEUE.group, "resourceflavors", "ResourceFlavor", ("v1beta2",), namespaced=False)
-
-_GATE = "kueue.x-k8s.io/admission"
 # The others turn `pod` on too.
 _POD_INTEGRATIONS = {"pod", "deployment", "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset"}
 _ELASTIC, _TAS = "ElasticJobsViaWorkloadSlices", "TopologyAwareScheduling"
@@ -39,7 +33,7 @@ def gate(case: Case) -> Iterator[Finding]:
     if not (case.pod and case.pod.admitted):
         return
     field = f"a pod in namespace {case.survey.namespace}"
-    if _GATE in by_name(entries(case.pod.admitted, "spec", "schedulingGates")):
+    if Kueue.scheduling_gate in by_name(entries(case.pod.admitted, "spec", "schedulingGates")):
         yield Finding("gate", "ok", _ADMITTED, field, "Kueue gates it until its gang has quota")
     else:
         cause = "Kueue does not gate it, so it runs with no quota"
@@ -108,7 +102,7 @@ def _devices(case: Case, field: str, config: Obj) -> Iterator[Finding]:
     if unmapped := classes - mapped:
         cause = f"Kueue can neither charge nor admit a claim of the DeviceClass {some(unmapped)}"
         remedy = "add it to resources.deviceClassMappings, and to the ClusterQueues"
-        yield Finding("claims", "limited", (asks.QUEUE, CLAIMS), field, cause, remedy)
+        yield Finding("claims", "limited", (asks.QUEUE, asks.CLAIMS), field, cause, remedy)
 
 
 def default_queues(case: Case) -> Iterator[Finding]:
@@ -122,8 +116,7 @@ def default_queues(case: Case) -> Iterator[Finding]:
 
 
 def roles(case: Case) -> Iterator[Finding]:
-    schema = case.survey.cluster.schemas.get(WORKLOAD)
-    most = dig(schema, "properties", "spec", "properties", "podSets", "maxItems")
+    most = case.survey.cluster.max_items(WORKLOAD, "spec.podSets")
     if most and most < _MOST_ROLES:
         cause, remedy = f"a gang may have only {most} roles", "upgrade to Kueue 0.19"
         yield Finding("roles", "limited", (), f"CRD {WORKLOAD}", cause, remedy)
@@ -157,5 +150,5 @@ EXAMINER = Examiner(
     namespace="kueue-system",
     program_checks=(configuration,),
     cluster_checks=(gate, default_queues, roles, topology),
-    reads=(CLUSTER_QUEUE, FLAVOR, kinds.DEVICE_CLASS),
+    reads=(kinds.DEVICE_CLASS,),
 )

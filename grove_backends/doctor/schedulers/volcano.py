@@ -8,7 +8,7 @@ from grove_backends.backends import requirements as asks
 from grove_backends.backends.schedulers.volcano import HYPER_NODE, POD_GROUP, Volcano
 from grove_backends.doctor.case import Case, Examiner
 from grove_backends.doctor.documents import by_name, dig, entries
-from grove_backends.doctor.findings import CLAIMS, GANG, REQUIRED_DOMAINS, Finding, State
+from grove_backends.doctor.findings import GANG, REQUIRED_DOMAINS, Finding, State
 from grove_backends.doctor.programs import Program
 from grove_backends.objects import kinds
 
@@ -142,19 +142,19 @@ def _topology(case: Case, config: _Config) -> Iterator[Finding]:
 def _claims(case: Case, program: Program, config: _Config) -> Iterator[Finding]:
     argument = dig(config.plugins, "predicates", "arguments", _DRA_ARGUMENT)
     cause = "it binds pods without allocating their claims, so they never start"
-    state: State = "limited" if case.verdicts.get(CLAIMS) == "refused" else "broken"
+    state: State = "limited" if case.verdicts.get(asks.CLAIMS) == "refused" else "broken"
     if program.gate("DynamicResourceAllocation") is False:
         remedy = "turn its feature gate DynamicResourceAllocation on"
-        yield Finding("claims", state, (CLAIMS,), str(program), cause, remedy)
+        yield Finding("claims", state, (asks.CLAIMS,), str(program), cause, remedy)
     elif argument is not True and (program.release or (0, 0)) < (1, 15):
         if not program.release:
             state, cause = "unknown", f"its image's tag names no release, and before 1.15 {cause}"
         remedy = f"give the plugin predicates the argument {_DRA_ARGUMENT}: true"
-        yield Finding("claims", state, (CLAIMS,), config.field, cause, remedy)
-    elif case.verdicts.get(CLAIMS, "enforced") != "enforced":
+        yield Finding("claims", state, (asks.CLAIMS,), config.field, cause, remedy)
+    elif case.verdicts.get(asks.CLAIMS, "enforced") != "enforced":
         option = case.option_field("resourceClaims")
         cause = "Volcano allocates claims here, but the backend cannot tell"
-        yield Finding("claims", "limited", (CLAIMS,), option, cause, "set it to true")
+        yield Finding("claims", "limited", (asks.CLAIMS,), option, cause, "set it to true")
 
 
 EXAMINER = Examiner(
