@@ -9,7 +9,7 @@ import yaml
 
 from grove_backends.api import labels
 from grove_backends.objects.diff import key_tree
-from tests.support.migration import never_stale, without_managed_queue
+from tests.support.migration import never_stale, without_changed_keys
 from tests.support.release import working_tree_python
 
 pytestmark = pytest.mark.slow
@@ -44,7 +44,7 @@ def leaves_the_default_queue(backend, objects):
     """A queue that nobody asked for counted as ours, and was put back."""
     for obj in objects:
         if obj["kind"] == "PodGroup" and obj["spec"].get("queue") in ("default", "default-queue"):
-            obj["metadata"]["annotations"] = without_managed_queue(obj["metadata"]["annotations"])
+            obj["metadata"]["annotations"] = without_changed_keys(obj["metadata"]["annotations"])
 
 
 def has_ranks(backend, objects):

@@ -159,8 +159,10 @@ def test_scaling_beside_a_rollout(cluster, watch, backend, extra, turn, scale, c
         thaw(cluster)
 
     wait_for_update(cluster)
-    assert set(images(cluster).values()) == {"app:2"}
+    at_its_end = images(cluster)
+    # The garbage collector may not have reached what was scaled away.
     cluster.wait_for_pods(count)
+    assert {at_its_end[name] for name in pods(cluster)} == {"app:2"}
     born_current = watch.deleted(lambda pod: image(pod) == "app:2")
     assert set(born_current) & pods(cluster).keys() == set()
     if when == "during":

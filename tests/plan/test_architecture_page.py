@@ -16,7 +16,7 @@ def test_the_sample_policy_works_once_it_is_listed(monkeypatch):
     module = {}
     exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], module)
     monkeypatch.setattr(policies, "POLICIES", (*policies.POLICIES, module["intents"]))
-    model = Model(pcs(clique("a", 2, 1)), world())
+    model = Model(pcs(clique("a", 2, 1), backend="kai"), world())
     model.settle()
     model.set_pod_state("s-0-a-1", "Running", ready=False)
     before = {name: uid(pod) for name, pod in model.pods.items()}

@@ -73,7 +73,7 @@ def test_as_many_pods_may_go_as_replicas_may_break(most, states, expected):
 
 
 def test_a_spare_that_never_starts_is_awaited_for_a_while():
-    scene = settled(SET, no_room="a-1").run()
+    scene = settled(grouped(replicas=3, disruptionBudget=ONE, backend="kai"), no_room="a-1").run()
     plan, _ = first_replica(scene)
 
     assert plan.wake_at == scene.now + PATIENCE_SECONDS
@@ -242,7 +242,7 @@ def test_only_a_set_that_has_a_budget_minds_that_the_kind_cannot_be_listed(value
 
 
 def test_a_set_with_no_budget_counts_nothing():
-    scene = settled(grouped(), no_room="a-1").run()
+    scene = settled(grouped(backend="kai"), no_room="a-1").run()
 
     plan, summary = first_replica(scene)
 

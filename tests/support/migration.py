@@ -13,7 +13,7 @@ def as_migrated(obj):
     if owners := metadata.get("ownerReferences"):
         metadata["ownerReferences"] = [{**owner, "blockOwnerDeletion": True} for owner in owners]
     if notes := metadata.get("annotations"):
-        metadata["annotations"] = without_managed_queue(notes)
+        metadata["annotations"] = without_changed_keys(notes)
     if obj.get("kind") == "ControllerRevision":
         return {"data": obj["data"], **{k: metadata[k] for k in ("ownerReferences", "annotations")}}
     return {**never_stale(with_plain_shapes(obj)), "metadata": metadata, "status": None}
@@ -40,9 +40,11 @@ def never_stale(obj):
     return {**obj, "spec": {**obj["spec"], "stalenessGracePeriod": "-1s"}}
 
 
-def without_managed_queue(annotations):
+def without_changed_keys(annotations):
+    """A default queue is no longer ours, and the digest of Kueue's pod sets follows the shapes."""
     if labels.MANAGED_KEYS not in annotations:
         return annotations
     managed = json.loads(annotations[labels.MANAGED_KEYS])
-    managed.get("spec", {}).pop("queue", None)
+    for key in ("queue", "podSets"):
+        managed.get("spec", {}).pop(key, None)
     return {**annotations, labels.MANAGED_KEYS: json.dumps(managed, separators=(",", ":"))}

@@ -167,9 +167,9 @@ def _shape(
 ) -> Obj:
     key = (name, template.hash, size, containers, world.hint_keys)
     if key not in accepted.shapes:
-        container = FIXED_SIZE_WAITER if size == "fixed" else None
-        if size == "current":
-            container = waiter(world.settings, template.pod_spec)
+        container = waiter(world.settings, template.pod_spec) if size != "none" else None
+        if container and size == "fixed":
+            container |= FIXED_SIZE_WAITER
         accepted.shapes[key] = pod_shape(name, template, world, container, containers=containers)
     return accepted.shapes[key]
 
