@@ -39,16 +39,19 @@ class Administrator:
             metadata = obj["metadata"]
             self.cluster.delete(kind_of(obj), metadata["name"], metadata.get("namespace"))
 
-    def _make(self, api_version, kind, name, spec, namespace=None):
+    def make(self, api_version, kind, name, spec, namespace=None):
         obj = {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec}
-        self._made.append(self.cluster.create(obj, namespace))
+        self.keep(obj, namespace)
         return name
+
+    def keep(self, obj, namespace=None):
+        self._made.append(self.cluster.create(obj, namespace))
 
 
 class Volcano(Administrator):
     def limit(self, namespace, pods):
         spec = {"weight": 1, "capability": {"cpu": str(pods * POD_CPUS)}}
-        return self._make("scheduling.volcano.sh/v1beta1", "Queue", namespace, spec)
+        return self.make("scheduling.volcano.sh/v1beta1", "Queue", namespace, spec)
 
     def draw_topology(self):
         blocks = {node[RACK]: node[BLOCK] for node in self.pool.labels.values()}
@@ -65,7 +68,7 @@ class Volcano(Administrator):
 
     def _domain(self, name, tier, key, members):
         spec = {"tier": tier, "tierName": key, "members": members}
-        self._make("topology.volcano.sh/v1alpha1", "HyperNode", name, spec)
+        self.make("topology.volcano.sh/v1alpha1", "HyperNode", name, spec)
 
 
 class Kai(Administrator):
@@ -73,7 +76,7 @@ class Kai(Administrator):
         unlimited = {"quota": -1, "limit": -1, "overQuotaWeight": 1}
         cpu = {"quota": 0, "limit": pods * POD_CPUS * 1000, "overQuotaWeight": 1}
         spec = {"resources": {"cpu": cpu, "gpu": unlimited, "memory": unlimited}}
-        return self._make("scheduling.run.ai/v2", "Queue", namespace, spec)
+        return self.make("scheduling.run.ai/v2", "Queue", namespace, spec)
 
 
 class Koordinator(Administrator):
@@ -86,13 +89,13 @@ class Koordinator(Administrator):
             {"topologyLayer": "NodeTopologyLayer", "parentTopologyLayer": "Rack"},
         ]
         if not self.cluster.get(kind, "default"):
-            self._make(*kind, "default", {"networkTopologySpec": layers})
+            self.make(*kind, "default", {"networkTopologySpec": layers})
 
     def limit(self, namespace, pods):
         most = {"cpu": str(pods * POD_CPUS), "memory": "64Gi"}
         spec = {"min": most, "max": most}
         api = "scheduling.sigs.k8s.io/v1alpha1"
-        return self._make(api, "ElasticQuota", f"{namespace}-team", spec, namespace)
+        return self.make(api, "ElasticQuota", f"{namespace}-team", spec, namespace)
 
 
 class Kueue(Administrator):
@@ -106,23 +109,23 @@ class Kueue(Administrator):
 
     def prepare(self, namespace):
         if not self._made:
-            self._make(self._API, "ResourceFlavor", self.pool.name, {})
-            self._make(self._API, "ClusterQueue", self.pool.name, self._quota(len(self.pool)))
-        self._make(self._API, "LocalQueue", "main", {"clusterQueue": self.pool.name}, namespace)
+            self.make(self._API, "ResourceFlavor", self.pool.name, {})
+            self.make(self._API, "ClusterQueue", self.pool.name, self._quota(len(self.pool)))
+        self.make(self._API, "LocalQueue", "main", {"clusterQueue": self.pool.name}, namespace)
 
     def nodes_changed(self):
         patch = {"spec": self._quota(len(self.pool))}
         self.cluster.patch((self._API, "ClusterQueue"), self.pool.name, patch)
 
-    def limit(self, namespace, pods):
-        name = self._make(self._API, "ClusterQueue", f"{namespace}-team", self._quota(pods))
-        return self._make(self._API, "LocalQueue", "team", {"clusterQueue": name}, namespace)
+    def limit(self, namespace, pods, flavor=None):
+        name = self.make(self._API, "ClusterQueue", f"{namespace}-team", self._quota(pods, flavor))
+        return self.make(self._API, "LocalQueue", "team", {"clusterQueue": name}, namespace)
 
-    def _quota(self, pods):
+    def _quota(self, pods, flavor=None):
         quotas = {"cpu": str(pods * POD_CPUS), "memory": "64Gi"}
         resources = [{"name": name, "nominalQuota": amount} for name, amount in quotas.items()]
-        flavor = {"name": self.pool.name, "resources": resources}
-        group = {"coveredResources": list(quotas), "flavors": [flavor]}
+        flavors = [{"name": flavor or self.pool.name, "resources": resources}]
+        group = {"coveredResources": list(quotas), "flavors": flavors}
         return {"namespaceSelector": {}, "resourceGroups": [group]}
 
 

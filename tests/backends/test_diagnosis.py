@@ -136,6 +136,9 @@ def volcano_group(phase, message, **spec):
 UNTRIED = "pod group is not ready, 3 Pending, 3 minAvailable; Pending: 3 Unschedulable"
 SPARE = "pod group is ready, 1 Pending, 3 Bound, 3 minAvailable; Pending: 1 Unschedulable"
 INCOMPLETE = "pod group is not ready, 2 Pending, 3 minAvailable; Pending: 2 Unschedulable"
+REPLACEMENT = (
+    "pod group is not ready, 1 Pending, 3 Running, 4 minAvailable; Pending: 1 Unschedulable"
+)
 CAPPED = [new(QUEUE, "team", {"capability": {"cpu": "25"}})]
 UNDER_CAPPED = [
     new(QUEUE, "team", {"parent": "org"}),
@@ -156,7 +159,8 @@ HARD = {"networkTopology": {"mode": "hard"}}
         ("Pending", UNTRIED, UNCAPPED, {}, "NoRoom"),
         ("Running", SPARE, CAPPED, {}, "OverQuota"),
         ("Running", SPARE, CAPPED, HARD, "OverQuota"),
-        ("Running", SPARE, UNCAPPED, {}, None),
+        ("Running", SPARE, UNCAPPED, {}, "NoRoom"),
+        ("Unknown", REPLACEMENT, UNCAPPED, {}, "NoRoom"),
         ("Inqueue", INCOMPLETE, CAPPED, HARD, None),
         ("Inqueue", UNTRIED, CAPPED, HARD, "Topology"),
         ("Inqueue", UNTRIED, UNCAPPED, {"subGroupPolicy": [HARD]}, "Topology"),

@@ -241,6 +241,8 @@ class Volcano(Backend):
                 return Diagnosis("Topology", "Volcano finds no HyperNode worth trying")
             if cap:
                 return Diagnosis("OverQuota", f"Volcano tries no node for it, and {cap}")
+            share = f"Queue {spec.get('queue')!r} has had its share of the cluster"
+            return Diagnosis("NoRoom", f"Volcano tries no node for it, as it does once {share}")
         return None
 
 
