@@ -8,10 +8,11 @@ from e2e.support.waits import eventually
 
 
 def test_a_gang_falls_back_from_a_full_queue(site, backend, other_backend, promises):
-    if promises["queue"].verdict != "enforced":
+    if promises["queue"].verdict == "ignored":
         pytest.skip(promises["queue"].detail)
     site.add_nodes(2)
-    queues = {backend: site.administrator.limit(site.namespace, pods=1)}
+    queue = site.administrator.limit(site.namespace, pods=1)
+    queues = {backend: queue} if queue else {}
     site.administer(other_backend)
     policy = {"queues": queues, "fallback": {"backends": [other_backend], "afterSeconds": 10}}
     site.create("s", site.clique("a", 2), schedulingPolicy=policy)

@@ -12,7 +12,7 @@ FIRST, NEXT = f"{PART_OF}=first", f"{PART_OF}=next"
 @pytest.fixture
 def policy(site, promises):
     """Quota for five pods, and nodes for more."""
-    if promises["queue"].verdict != "enforced":
+    if promises["queue"].verdict == "ignored":
         pytest.skip(str(promises["queue"]))
     site.add_nodes(8)
     queue = site.administrator.limit(site.namespace, pods=5)

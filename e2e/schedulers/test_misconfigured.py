@@ -21,7 +21,9 @@ def assert_both_catch(site, promises, requirements):
 
     def reported():
         found = condition(site.get(SET, "s"), "FullyEnforced")
-        assert any(f"{promise} is broken" in found["message"] for promise in promises), found
+        assert any(f"{promise} is broken" in found.get("message", "") for promise in promises), (
+            found
+        )
         return found
 
     bound = uids(eventually(site.bound, "a pod is bound", site.patience))

@@ -53,7 +53,7 @@ def test_equal_names_in_two_namespaces_stay_apart(site):
 
 
 def test_a_queues_quota_holds_a_gang_back_and_explain_says_so(site, promises):
-    if promises["queue"].verdict != "enforced":
+    if promises["queue"].verdict == "ignored":
         pytest.skip(str(promises["queue"]))
     site.add_nodes(6)
     queue = site.administrator.limit(site.namespace, pods=5)
@@ -73,7 +73,7 @@ def test_a_queues_quota_holds_a_gang_back_and_explain_says_so(site, promises):
 
 
 def test_a_role_at_zero_gives_its_quota_back(site, promises):
-    if promises["queue"].verdict != "enforced":
+    if promises["queue"].verdict == "ignored":
         pytest.skip(str(promises["queue"]))
     site.add_nodes(7)
     queue = site.administrator.limit(site.namespace, pods=5)
@@ -89,7 +89,7 @@ def test_a_role_at_zero_gives_its_quota_back(site, promises):
 
 @pytest.mark.parametrize("started", [True, False], ids=["running", "starting"])
 def test_a_gang_that_fills_its_quota_can_replace_a_pod(site, promises, started):
-    if promises["queue"].verdict != "enforced":
+    if promises["queue"].verdict == "ignored":
         pytest.skip(str(promises["queue"]))
     site.add_nodes(3)
     queue = site.administrator.limit(site.namespace, pods=3)

@@ -280,6 +280,7 @@ ENABLE = "yunikorn.apache.org/namespace.enableYuniKorn"
 
 def on_yunikorn(settings=None, defaults=None, binary=None, objects=None, **more):
     defaults = placement(PROVIDED) if defaults is None else defaults
+    more.setdefault("verdicts", {"queue": "enforced"})
     found = {
         DEPLOYMENT: [deployment("example.com/yunikorn:scheduler-1.8.0")],
         CONFIG_MAP: [
@@ -298,6 +299,8 @@ def packed(data):
     sound=({}, {}),
     no_gang=({"settings": {"service.disableGangScheduling": "true"}}, {"gang": BROKEN}),
     built_in_rules=({"defaults": {}}, {"queue": BROKEN}),
+    not_promised=({"defaults": {}, "verdicts": {"queue": "approximated"}}, {"queue": LIMITED}),
+    could_be_promised=({"verdicts": {"queue": "approximated"}}, {"queue": LIMITED}),
     overridden=({"settings": placement(BY_TAG)}, {"queue": BROKEN}),
     no_rules=({"settings": placement()}, {}),
     provided_too_late=({"settings": placement(BY_TAG, PROVIDED)}, {"queue": BROKEN}),

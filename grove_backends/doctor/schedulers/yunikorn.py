@@ -85,11 +85,14 @@ def queue(case: Case, program: Program) -> Iterator[Finding]:
     names = [str(rule.get("name")).lower() for rule in rules]
     earlier = rules[: names.index("provided")] if "provided" in names else rules
     remedy = "put the rule provided first in placementrules"
-    if not earlier:
+    if not earlier and case.verdicts.get(asks.QUEUE) == "approximated":
+        cause = "the first placement rule is provided, but the backend cannot tell"
+        yield Finding("queue", "limited", asked, case.option_field("providedRule"), cause, "set it")
+    elif not earlier:
         yield Finding("queue", "ok", asked, field, "the first placement rule is provided")
     elif "provided" not in names or any(r.get("create") and not r.get("filter") for r in earlier):
         cause = f"the placement rule {some(names[: len(earlier)])} picks the queue, not the set"
-        yield Finding("queue", "broken", asked, field, cause, remedy)
+        yield Finding("queue", case.shortfall(asks.QUEUE), asked, field, cause, remedy)
     else:
         cause = f"the placement rule {some(names[: len(earlier)])} can override a set's queue"
         yield Finding("queue", "limited", asked, field, cause, remedy)
