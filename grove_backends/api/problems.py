@@ -35,6 +35,13 @@ def show(value: object) -> str:
     return json.dumps(value, default=str, ensure_ascii=not str(value).isprintable())
 
 
+def plain(text: str) -> str:
+    """One line, with whatever a terminal would act on spelt out."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.splitlines()))
+
+
 def join_path(parent: str, step: str | int) -> str:
     """`a.b` for a field, `a[0]` for an item, `a["x/y"]` for any other key."""
     if isinstance(step, int):

@@ -9,13 +9,14 @@ from typing import Literal
 
 from grove_backends.api import limits
 from grove_backends.api.documents import Document, DocumentError, read_documents
-from grove_backends.api.problems import Problem
+from grove_backends.api.problems import Problem, plain
 from grove_backends.api.types import Obj
 from grove_backends.objects import kinds
 from grove_backends.objects.kinds import Kind
 from grove_backends.objects.misnamed import misnamed
 
 _SUFFIXES = (".yaml", ".yml", ".json")
+_MAX_SHOWN = 200
 
 Severity = Literal["error", "warning"]
 
@@ -29,7 +30,7 @@ class Message:
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.line else self.file
-        return f"{place}: {self.severity}: {self.problem}"
+        return plain(f"{place}: {self.severity}: {self.problem}")
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,14 @@ def read_manifests(arguments: Sequence[str]) -> tuple[list[Manifest], list[Messa
             cause = "this is not a Kubernetes object"
             messages.append(stray.message(Problem("", cause, "give it apiVersion and kind")))
     return manifests, messages
+
+
+def print_messages(messages: Sequence[Message]) -> None:
+    shown = sorted(messages, key=lambda message: message.severity != "error")[:_MAX_SHOWN]
+    for message in sorted(shown, key=lambda message: (message.file, message.line or 0)):
+        print(message, file=sys.stderr)
+    if hidden := len(messages) - len(shown):
+        print(f"and {hidden:,} more", file=sys.stderr)
 
 
 def _files(arguments: Sequence[str]) -> dict[str, bool]:

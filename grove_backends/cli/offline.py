@@ -1,7 +1,6 @@
 """What render, validate, compare and backends share: options, and the check of a set of files."""
 
 import re
-import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,7 +19,7 @@ from grove_backends.backends.core.translation import translate_binding
 from grove_backends.backends.schedulers.default import older_workload_api
 from grove_backends.cli.configured import configured
 from grove_backends.cli.errors import Failure
-from grove_backends.cli.manifests import Manifest, read_manifests
+from grove_backends.cli.manifests import Manifest, print_messages, read_manifests
 from grove_backends.objects.kinds import BINDING, CLAIM_TEMPLATE, GANG, SET, Kind
 from grove_backends.plan.preview import Preview, preview, preview_podgang
 
@@ -48,7 +47,6 @@ ApiVersions = Annotated[
     ),
 ]
 
-_MAX_SHOWN = 200
 _NO_CLUSTER = "this command reads no cluster, so pass its file too"
 
 
@@ -141,25 +139,12 @@ class Inputs:
         self.messages += [workload.manifest.message(w, "warning") for w in result.warnings]
 
     def note_verdicts(self, workload: Workload, result: Preview, *, strict: bool) -> None:
-        manifest = workload.manifest
-        for finding in result.findings:
-            if finding.verdict != "enforced":
-                is_error = strict or finding.verdict == "refused"
-                cause = f"{workload} on {result.backend}: {finding}"
-                remedy = "`grove-backends compare` shows the other backends" if is_error else ""
-                problem = Problem("", cause, remedy)
-                self.messages.append(manifest.message(problem, "error" if is_error else "warning"))
-        if result.blocker and result.blocker.reason != "RequirementRefused":
-            cause = f"{workload} cannot start ({result.blocker.reason}): {result.blocker.message}"
-            self.messages.append(manifest.message(Problem("", cause, "")))
+        errors, warnings = result.shortfalls(str(workload), strict=strict)
+        self.messages += [workload.manifest.message(found, "warning") for found in warnings]
+        self.messages += map(workload.manifest.message, errors)
 
     def print_messages(self) -> None:
-        errors_first = sorted(self.messages, key=lambda message: message.severity != "error")
-        shown = errors_first[:_MAX_SHOWN]
-        for message in sorted(shown, key=lambda message: (message.file, message.line or 0)):
-            print(message, file=sys.stderr)
-        if hidden := len(self.messages) - len(shown):
-            print(f"and {hidden:,} more", file=sys.stderr)
+        print_messages(self.messages)
 
     def _add(self, manifest: Manifest) -> None:
         obj, kind = manifest.obj, manifest.grove_kind

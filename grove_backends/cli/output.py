@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import orjson
 import yaml
 
+from grove_backends.api.problems import plain
 from grove_backends.api.types import Obj
 from grove_backends.cli.options import ObjectFormat
 
@@ -40,7 +41,8 @@ def _add_events(value: object, events: list[yaml.Event]) -> None:
             _add_events(item, events)
         events.append(yaml.MappingEndEvent())
     elif isinstance(value, list | tuple):
-        events.append(yaml.SequenceStartEvent(None, None, True, flow_style=False))
+        numbers = all(type(item) is int for item in value)
+        events.append(yaml.SequenceStartEvent(None, None, True, flow_style=numbers))
         for item in value:
             _add_events(item, events)
         events.append(yaml.SequenceEndEvent())
@@ -71,6 +73,7 @@ def print_objects(objects: Iterable[Obj], output: ObjectFormat) -> None:
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
     """Never wrapped or cut, so that it reads the same in a pipe."""
+    rows = [[plain(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -7,14 +7,11 @@ from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.text import Text
 
+from grove_backends.api.problems import plain as plain
+
 _UNWRAPPED = 100_000
 
 Show = Callable[[RenderableType], None]
-
-
-def plain(text: str) -> str:
-    """One line, with whatever a terminal would act on spelt out."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.splitlines()))
 
 
 def line(*parts: str | tuple[str, str]) -> Text:

@@ -12,7 +12,7 @@ from grove_backends.api.rules import claims, paths, syntax
 from grove_backends.api.rules.scaling import largest, with_extras
 
 # Grove's budget for the written parts of a pod's name. The rest of 63 is for indices and dashes.
-_NAME_BUDGET = 45
+NAME_BUDGET = 45
 _NUMBER = re.compile(r"0|[1-9][0-9]*")
 
 # A name as its dash-separated parts. An int stands for any index, and is the highest one expected.
@@ -36,12 +36,12 @@ def check_lengths(name: str, spec: SetSpec) -> Iterator[Problem]:
         group = group_of.get(clique.name)
         written = [name, *([group.name] if group else []), clique.name]
         total = sum(map(len, written))
-        if total > _NAME_BUDGET:
+        if total > NAME_BUDGET:
             yield Problem(
                 f"{path}.name",
                 f"{' + '.join(map(show, written))} is {total} characters, and pod hostnames "
-                f"leave room for {_NAME_BUDGET}",
-                f"shorten these names by {total - _NAME_BUDGET} in all",
+                f"leave room for {NAME_BUDGET}",
+                f"shorten these names by {total - NAME_BUDGET} in all",
             )
 
 

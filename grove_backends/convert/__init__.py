@@ -1,0 +1,1 @@
+"""Turns the workloads of other controllers into PodCliqueSets. It has no client and no clock."""

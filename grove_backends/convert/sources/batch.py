@@ -1,0 +1,100 @@
+"""A batch Job, on its own or as the template of a JobSet's."""
+
+from dataclasses import dataclass
+
+from grove_backends.api.types import Obj
+from grove_backends.convert.draft import INDEX_IN_CLIQUE, POD_INDEX, SET_NAME, Draft, Role
+from grove_backends.convert.fields import Fields
+from grove_backends.convert.hosts import rename_pods
+from grove_backends.convert.metadata import read_manager, read_suspend, read_template
+
+KEY = "batch.kubernetes.io/"
+WHOLE = "the failure of one pod now restarts all of them"
+# Kubernetes puts these on a Job, its template and its pods.
+NAMES, UIDS = (f"{KEY}job-name", "job-name"), (f"{KEY}controller-uid", "controller-uid")
+_DEFAULT_BACKOFF_LIMIT = 6
+
+
+@dataclass(frozen=True)
+class Job:
+    spec: Fields
+    role: Role
+    backoff_limit: int
+    deadline: int | None
+    rules: list[Obj]
+
+
+def convert(spec: Fields, draft: Draft) -> None:
+    job = read_job(spec, "job", draft, indexed=False)
+    draft.settle_roles(spec.at("parallelism"))
+    role = job.role
+    role.marks |= dict.fromkeys(NAMES, SET_NAME)
+    read_suspend(spec, draft)
+    draft.run_policy = {
+        "backoffLimit": job.backoff_limit,
+        "activeDeadlineSeconds": job.deadline,
+        "ttlSecondsAfterFinished": spec.optional_number("ttlSecondsAfterFinished", "runPolicy"),
+        "podFailurePolicy": {"rules": job.rules} if job.rules else None,
+    }
+    draft.origins["spec.runPolicy.podFailurePolicy"] = spec.at("podFailurePolicy")
+    if subdomain := role.pod_spec.get("subdomain"):
+        rename_pods(draft, role, f"{draft.name}-", subdomain)
+
+
+def read_job(spec: Fields, name: str, draft: Draft, *, indexed: bool) -> Job:
+    """`indexed` is the default of `completionMode`."""
+    role = read_template(spec, "template", name, draft)
+    role.replicas = _pods(spec)
+    role.marks = dict.fromkeys([*UIDS, f"{KEY}job-tracking"])
+    modes = ("Indexed", "NonIndexed") if indexed else ("NonIndexed", "Indexed")
+    if spec.choice("completionMode", "the variable JOB_COMPLETION_INDEX", modes) == "Indexed":
+        role.variables["JOB_COMPLETION_INDEX"] = INDEX_IN_CLIQUE
+        role.defaults.add("JOB_COMPLETION_INDEX")
+        role.marks[f"{KEY}job-completion-index"] = POD_INDEX
+
+    limit = spec.number("backoffLimit", "runPolicy.backoffLimit", _DEFAULT_BACKOFF_LIMIT)
+    if limit and role.replicas > 1 and role.pod_spec.get("restartPolicy") == "Never":
+        spec.approximate("backoffLimit", WHOLE)
+    for field in ("backoffLimitPerIndex", "maxFailedIndexes"):
+        spec.unsupported(field, "a set retries all its pods together", "use backoffLimit")
+    spec.unsupported(
+        "successPolicy",
+        "a set succeeds by cliques, and not by some of one clique's pods",
+        "remove it; then move the pods that decide to a clique, and name that in successCliques",
+    )
+    spec.unsupported("scheduling", "a set is a gang anyway", "remove it")
+    policies = ("TerminatingOrFailed", "Failed")
+    spec.choice("podReplacementPolicy", "nothing: a retry waits for the old pods", policies)
+    for field in ("selector", "manualSelector"):
+        spec.take(field, "nothing, as a set knows its pods by their owner")
+    read_manager(spec, "kubernetes.io/job-controller")
+    deadline = spec.optional_number("activeDeadlineSeconds", "runPolicy", least=1)
+    return Job(spec, role, limit, deadline, _rules(spec.child("podFailurePolicy")))
+
+
+def _pods(spec: Fields) -> int:
+    at_once = spec.number("parallelism", "the clique's replicas", 1, least=1)
+    in_all = spec.optional_number("completions", "the clique's replicas", least=1)
+    if in_all is None and at_once > 1:
+        spec.approximate("parallelism", "every pod must now succeed, and not just one")
+    elif in_all and in_all > at_once:
+        cause = f"a set runs its pods all at once, and not {in_all} of them {at_once} at a time"
+        spec.refuse("completions", cause, "raise parallelism to it, or keep this a Job")
+    return min(at_once, in_all or at_once)
+
+
+def _rules(policy: Fields) -> list[Obj]:
+    rules = []
+    for rule in policy.children("rules", most=20):
+        into = "runPolicy.podFailurePolicy"
+        action = rule.choice("action", into, ("Count", "FailJob", "Ignore", "FailIndex"))
+        rule.require("action")
+        if action == "FailIndex":
+            rule.refuse("action", "a set has no failed indexes", "use FailJob or Count")
+        rule.take("name", "nothing, as a set's rules have no names", str)
+        tests = {
+            "onExitCodes": rule.take("onExitCodes", into, dict),
+            "onPodConditions": rule.take("onPodConditions", into, list),
+        }
+        rules.append({"action": action, **{key: test for key, test in tests.items() if test}})
+    return rules
