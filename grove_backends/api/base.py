@@ -2,9 +2,12 @@
 
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic._internal._model_construction import ModelMetaclass
 from pydantic.alias_generators import to_camel
 
+from grove_backends.api.errors import InvalidError
+from grove_backends.api.parsing import restated
 from grove_backends.api.types import Obj
 
 INT32_MAX = 2**31 - 1
@@ -34,12 +37,26 @@ class Model(BaseModel):
         return data
 
 
-class Resource(Model):
+class _Restating(ModelMetaclass):
+    def __call__(cls: Any, **fields: Any) -> Any:
+        try:
+            return super().__call__(**fields)
+        except ValidationError as failure:
+            raise InvalidError(*restated(cls, failure)) from None
+
+
+class Written(Model, metaclass=_Restating):
+    """A part of a set. A program that builds one wrongly is told the field, cause and remedy."""
+
+
+class Resource(Written):
     """A whole object, as opposed to a part of one."""
 
-    api_version: str | None = Field(None, description="The API group and version of this object.")
-    kind: str | None = Field(None, description="The kind of this object.")
-    metadata: Obj = Field({}, description="Standard object metadata.")
+    api_version: str | None = Field(
+        default=None, description="The API group and version of this object."
+    )
+    kind: str | None = Field(default=None, description="The kind of this object.")
+    metadata: Obj = Field(default={}, description="Standard object metadata.")
 
 
 M = TypeVar("M", bound=Model)

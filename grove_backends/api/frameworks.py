@@ -10,7 +10,7 @@ from typing import NamedTuple, get_args
 
 from grove_backends.api import labels, limits
 from grove_backends.api.podcliqueset import CliqueTemplate, Framework, Template
-from grove_backends.api.quantity import parse_quantity
+from grove_backends.api.requests import gpus
 from grove_backends.api.types import Obj
 
 HOST_FILE_VOLUME, HOST_FILE_FOLDER = "grove-mpi", "/etc/mpi"
@@ -75,10 +75,8 @@ def with_ranks(template: Template) -> dict[str, CliqueTemplate]:
 
 
 def processes(container: Obj) -> int:
-    """One for each GPU, of any vendor, or else one. A GPU is always among the limits."""
-    stated = (container.get("resources") or {}).get("limits") or {}
-    gpus = (parse_quantity(amount or 0) for name, amount in stated.items() if name.endswith("/gpu"))
-    return max(1, int(sum(gpus)))
+    """One for each GPU, or else one. A GPU is always among the limits."""
+    return max(1, gpus((container.get("resources") or {}).get("limits") or {}))
 
 
 def _slots(clique: CliqueTemplate) -> int:

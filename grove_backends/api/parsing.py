@@ -38,14 +38,18 @@ def parse(model: type[M], data: object, path: str = "") -> tuple[M | None, list[
     try:
         return model.model_validate(data, by_alias=True, by_name=False), []
     except ValidationError as failure:
-        errors = failure.errors(include_url=False)
+        return None, restated(model, failure, path)
+
+
+def restated(model: type[BaseModel], failure: ValidationError, path: str = "") -> list[Problem]:
+    errors = failure.errors(include_url=False)
     # A misspelt required field is one mistake, not two.
     meant = {
         (*error["loc"][:-1], nearest(str(error["loc"][-1]), _fields(model, error["loc"][:-1])))
         for error in errors[:100]
         if error["type"] == "extra_forbidden"
     }
-    return None, [
+    return [
         _restate(model, error, path)
         for error in errors[:100]
         if error["type"] != "missing" or error["loc"] not in meant

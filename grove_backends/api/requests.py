@@ -68,3 +68,8 @@ def _sum(left: _Amounts, right: _Amounts) -> _Amounts:
 
 def _format(amounts: _Amounts) -> dict[str, str]:
     return {name: format_quantity(amounts[name], name) for name in sorted(amounts)}
+
+
+def gpus(amounts: Mapping[str, object]) -> int:
+    """Whole ones, of any vendor, among requests or limits."""
+    return int(sum(parse_quantity(n or 0) for name, n in amounts.items() if name.endswith("/gpu")))

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field, PlainValidator, WithJsonSchema
 from pydantic_core import PydanticCustomError
 
-from grove_backends.api.base import Model
+from grove_backends.api.base import Written
 from grove_backends.api.durations import parse_duration
 
 _PERCENTAGE = re.compile(r"([0-9]{1,3})%")
@@ -24,20 +24,20 @@ IntOrPercentage = Annotated[
 ]
 
 
-class RollingUpdate(Model):
+class RollingUpdate(Written):
     max_unavailable: IntOrPercentage | None = Field(
-        None,
+        default=None,
         description="How many pods of the clique, or replicas of the group, an update may have "
         "down at once: a number, or a percentage such as 25% that is rounded down. Absent: 1, and "
         "under Coherent minAvailable. It is never less, except that maxSurge allows 0.",
     )
     max_surge: IntOrPercentage | None = Field(
-        None,
+        default=None,
         description="How many extra pods of the clique, or replicas of the group, an update may "
         "start: a number, or a percentage that is rounded up. Absent: 0.",
     )
     progress_deadline: str | None = Field(
-        None,
+        default=None,
         description="How long its update may make no progress, such as 30m, before the condition "
         "UpdateInProgress turns Unknown. It only reports.",
     )

@@ -40,7 +40,9 @@ def command(
     def check(converted: Obj, bindings: Sequence[Obj]) -> list[Problem]:
         cluster = Cluster.assumed(registry.writes + registry.reads, bindings)
         settings = configuration.settings
-        found = preview(converted, registry, cluster, settings=settings, others=bindings, pods=False)
+        found = preview(
+            converted, registry, cluster, settings=settings, others=bindings, pods=False
+        )
         return found.problems or found.shortfalls("the set")[0]
 
     results = list(zip(manifests, convert([m.obj for m in manifests], check), strict=True))
@@ -77,7 +79,12 @@ def _print_report(results: list[tuple[Manifest, Converted]], output: ObjectForma
         print_json({"fields": rows})
         return
     cells = [
-        [f"{r['file']}:{r['line']}", r["field"], r["verdict"], str(Problem("", r["cause"], r["remedy"]))]
+        [
+            f"{r['file']}:{r['line']}",
+            r["field"],
+            r["verdict"],
+            str(Problem("", r["cause"], r["remedy"])),
+        ]
         for r in rows
     ]
     print_table([["LINE", "FIELD", "VERDICT", "RESULT"], *cells])

@@ -16,8 +16,8 @@ from grove_backends.api.types import Obj
 from grove_backends.cli.errors import Failure
 from grove_backends.cli.progress import bar
 from grove_backends.cli.screen import count, line, open_console, updating
-from grove_backends.cli.switch import set_label
 from grove_backends.cli.tree import draw
+from grove_backends.client.switching import set_label
 from grove_backends.kube.client import ApiError
 from grove_backends.objects import kinds
 from grove_backends.objects.meta import labels_of, status_of

@@ -71,12 +71,16 @@ def print_objects(objects: Iterable[Obj], output: ObjectFormat) -> None:
         sys.stdout.write(("---\n" if position else "") + to_yaml(obj))
 
 
-def print_table(rows: Sequence[Sequence[str]]) -> None:
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
     """Never wrapped or cut, so that it reads the same in a pipe."""
     rows = [[plain(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    for row in table(rows):
+        print(row)
 
 
 def print_verdicts(by_backend: Mapping[str, Sequence["Finding"]]) -> None:

@@ -129,7 +129,9 @@ def _draft(obj: Obj, source: Source, bindings: Sequence[Obj], report: Report) ->
     marks = {key for role in draft.roles for key in role.marks}
     for section in ("labels", "annotations"):
         path = f"metadata.{section}"
-        draft.metadata[section] = without_own_keys(draft.metadata[section], path, draft, marks, path)
+        draft.metadata[section] = without_own_keys(
+            draft.metadata[section], path, draft, marks, path
+        )
     for role in draft.roles:
         sort_keys(draft, role)
     for role in draft.roles:
@@ -152,7 +154,9 @@ def _refuse_near_miss(obj: Obj, report: Report) -> None:
         if same_kind and (source.kind != "Job" or nearest(group, [own_group])):
             cause = f"this is not a {source.title} that can be converted"
             remedy = f"use apiVersion {source.api_version} and kind {source.kind}"
-            report.refuse(Problem("kind" if obj["kind"] != source.kind else "apiVersion", cause, remedy))
+            report.refuse(
+                Problem("kind" if obj["kind"] != source.kind else "apiVersion", cause, remedy)
+            )
             return
 
 

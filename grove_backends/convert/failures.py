@@ -30,7 +30,9 @@ def on_exit(draft: Draft, action: str, roles: Sequence[Role], codes: Obj, path: 
     for role in roles:
         if role.pod_spec.get("restartPolicy") == "OnFailure":
             role.pod_spec["restartPolicy"] = "Never"
-            cause = "rules on exit codes need restartPolicy Never, so no container restarts in place"
+            cause = (
+                "rules on exit codes need restartPolicy Never, so no container restarts in place"
+            )
             draft.report.approximate(path, cause)
 
 

@@ -10,7 +10,9 @@ from grove_backends.objects import kinds
 
 _POD_ORDER = ("schedulerName", "restartPolicy", "initContainers", "containers")
 _CONTAINER_ORDER = ("name", "image", "command", "args", "env")
-_IN_CLIQUE = re.compile(r"spec\.template\.cliques\[(\d+)\](?:\.spec\.podSpec(.*)|(\.labels.*|\.annotations.*))?")
+_IN_CLIQUE = re.compile(
+    r"spec\.template\.cliques\[(\d+)\](?:\.spec\.podSpec(.*)|(\.labels.*|\.annotations.*))?"
+)
 
 
 def manifest(draft: Draft) -> Obj:

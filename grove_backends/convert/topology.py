@@ -41,5 +41,7 @@ def keep_exclusive(
         draft.report.approximate(path, cause)
     else:
         cause = f"pod affinity holds it, which may pick a domain that is too small; {cause}"
-        remedy = "put a ClusterTopologyBinding with this key in the input, for the scheduler to pick"
+        remedy = (
+            "put a ClusterTopologyBinding with this key in the input, for the scheduler to pick"
+        )
         draft.report.approximate(path, cause, remedy)

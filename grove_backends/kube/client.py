@@ -35,6 +35,7 @@ _VERBS = {"GET": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DE
 _PAGE_SIZE = 500
 # Decoded, a page can take twenty times as much.
 _PAGE_BYTES = 6 << 20
+_LONGEST_LINE = 1 << 20
 _ATTEMPTS = 4
 _LONGEST_WAIT = 10.0
 # Less than the time between a lease's renew deadline and its expiry: a write that passed
@@ -381,6 +382,25 @@ class Client:
                     *lines, partial = (partial + chunk).split(b"\n")
                     if lines:
                         yield [self._decode(line) for line in lines]
+        except _NO_ANSWER as error:
+            raise self._no_answer(error) from error
+
+    async def lines(self, path: str, params: Params) -> AsyncGenerator[bytes, None]:
+        """Of a reply that may go on for ever, as a log does. A very long one comes in parts."""
+        headers, tls, started = await self._headers("*/*"), self._credentials.tls, time.monotonic()
+        try:
+            async with self._open("GET", self._url(path, params), headers) as reply:
+                if reply.status >= 300:
+                    raise self._refusal(reply, await reply.read(), headers, tls, started)
+                partial = b""
+                while chunk := await reply.content.readany():
+                    *lines, partial = (partial + chunk).split(b"\n")
+                    if len(partial) > _LONGEST_LINE:
+                        lines, partial = [*lines, partial], b""
+                    for line in lines:
+                        yield line
+                if partial:
+                    yield partial
         except _NO_ANSWER as error:
             raise self._no_answer(error) from error
 

@@ -42,13 +42,17 @@ class Preview:
     # The problems that another object mends.
     awaited: list[Problem] = field(default_factory=list)
 
-    def shortfalls(self, title: str, *, strict: bool = False) -> tuple[list[Problem], list[Problem]]:
+    def shortfalls(
+        self, title: str, *, strict: bool = False
+    ) -> tuple[list[Problem], list[Problem]]:
         """What the backend does not enforce, as errors and warnings about `title`."""
         errors, warnings = [], []
         for finding in self.findings:
             cause = f"{title} on {self.backend}: {finding}"
             if finding.verdict == "refused" or (strict and finding.verdict != "enforced"):
-                errors.append(Problem("", cause, "`grove-backends compare` shows the other backends"))
+                errors.append(
+                    Problem("", cause, "`grove-backends compare` shows the other backends")
+                )
             elif finding.verdict != "enforced":
                 warnings.append(Problem("", cause, ""))
         if self.blocker and self.blocker.reason != "RequirementRefused":

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from grove_backends.api import labels
+from grove_backends.api.errors import NotFoundError
 from grove_backends.api.types import Obj
 from grove_backends.backends.core.registry import Registry
 from grove_backends.kube.client import ApiError, Client
@@ -12,7 +13,7 @@ from grove_backends.objects import kinds
 from grove_backends.plan.settings import Settings
 from grove_backends.reports.forecast import Forecaster
 from grove_backends.reports.migration import Entry, State, assess, in_order
-from grove_backends.reports.snapshot import SetNotFound, SetSnapshot, name_of, observe
+from grove_backends.reports.snapshot import NO_CRDS, SetSnapshot, name_of, observe
 
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^(]*\))")
 _ON_BACKEND = re.compile(rf"\s*!?\s*{re.escape(labels.BACKEND)}(?![\w./-])")
@@ -79,8 +80,7 @@ async def _places(
         if error.status == 400 and selector:
             raise BadSelector(error.message) from None
         if error.status == 404:
-            remedy = "run: grove-backends crds | kubectl apply -f -"
-            raise SetNotFound(f"the cluster lacks the CRDs; {remedy}") from None
+            raise NotFoundError(NO_CRDS) from None
         raise
     return {(item["metadata"]["namespace"], name_of(item)) for item in found}
 
@@ -89,7 +89,7 @@ async def _observe_all(client: Client, places: Sequence[tuple[str, str]]) -> lis
     async def unless_gone(place: tuple[str, str]) -> SetSnapshot | None:
         try:
             return await observe(client, *place)
-        except SetNotFound:
+        except NotFoundError:
             return None
 
     snapshots: list[SetSnapshot] = []

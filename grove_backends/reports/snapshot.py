@@ -3,10 +3,13 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from grove_backends.api import labels
+from grove_backends.api.errors import NotFoundError
+from grove_backends.api.problems import Problem
 from grove_backends.api.types import Obj
 from grove_backends.kube.client import ApiError, Client
 from grove_backends.kube.discovery import is_served
@@ -14,15 +17,15 @@ from grove_backends.objects import kinds
 from grove_backends.objects.kinds import Kind
 from grove_backends.objects.meta import labels_of, number, owns, status_of
 
+T = TypeVar("T")
+
+NO_CRDS = Problem("", "the cluster lacks the CRDs", "run: grove-backends crds | kubectl apply -f -")
+
 _NAME = re.compile(r"[a-z0-9][-a-z0-9.]*")
 _LONGEST_LABEL = 63
 _NAMES_SUGGESTED = 5
 _POLL_SECONDS = 0.5
 _OUTAGE_SECONDS = 60
-
-
-class SetNotFound(Exception):
-    """The message says what to try instead."""
 
 
 @dataclass(frozen=True)
@@ -95,10 +98,24 @@ async def children(client: Client, kind: Kind, manifest: Obj) -> list[Obj]:
     return await client.list(kind, namespace, label_selector=selector)
 
 
+async def own_pods(client: Client, manifest: Obj) -> list[Obj]:
+    """Without copies for debugging, or what lingers of a deleted set that had the same name."""
+    pods = await children(client, kinds.POD, manifest)
+    owners = {manifest["metadata"]["uid"]}
+    for kind in (kinds.GROUP, kinds.CLIQUE):
+        found = await children(client, kind, manifest)
+        owners |= {obj["metadata"]["uid"] for obj in found if _is_owned(obj, owners)}
+    return [pod for pod in pods if _is_owned(pod, owners)]
+
+
+def _is_owned(obj: Obj, uids: set[str]) -> bool:
+    return any(owner["uid"] in uids for owner in obj["metadata"].get("ownerReferences", ()))
+
+
 async def read_set(client: Client, namespace: str, name: str) -> Obj:
     manifest = await client.get(kinds.SET, namespace, name) if _NAME.fullmatch(name) else None
     if manifest is None:
-        raise SetNotFound(await _why_absent(client, namespace, name))
+        raise NotFoundError(await _why_absent(client, namespace, name))
     return manifest
 
 
@@ -116,28 +133,32 @@ def _by_name(objects: list[Obj]) -> dict[str, Obj]:
     return {name_of(obj): obj for obj in objects}
 
 
-async def observations(client: Client, namespace: str, name: str) -> AsyncIterator[SetSnapshot]:
-    """Polls the set. After the first answer, a short outage of the API server is waited out."""
+def observations(client: Client, namespace: str, name: str) -> AsyncIterator[SetSnapshot]:
+    return polled(lambda: observe(client, namespace, name))
+
+
+async def polled(read: Callable[[], Awaitable[T]]) -> AsyncIterator[T]:
+    """After the first answer, a short outage of the API server is waited out."""
     answered = None
     while True:
         began = time.monotonic()
         try:
-            snapshot = await observe(client, namespace, name)
+            answer = await read()
         except ApiError as error:
             transient = error.status in (0, 429) or error.status >= 500
             if not transient or answered is None or began - answered > _OUTAGE_SECONDS:
                 raise
         else:
             answered = time.monotonic()
-            yield snapshot
+            yield answer
         # A large set, or a slow server, is asked less often.
         await asyncio.sleep(max(_POLL_SECONDS, min(10, 2 * (time.monotonic() - began))))
 
 
-async def _why_absent(client: Client, namespace: str, name: str) -> str:
+async def _why_absent(client: Client, namespace: str, name: str) -> Problem:
     if not await is_served(client, kinds.SET.at(kinds.SET.version)):
-        return "the cluster lacks the CRDs; run: grove-backends crds | kubectl apply -f -"
+        return NO_CRDS
     names = [name_of(found) for found in await client.list(kinds.SET, namespace)]
     more = ", ..." if len(names) > _NAMES_SUGGESTED else ""
     hint = f"it has {', '.join(names[:_NAMES_SUGGESTED])}{more}" if names else "try another with -n"
-    return f"there is no PodCliqueSet {name!r} in namespace {namespace!r}; {hint}"
+    return Problem("", f"there is no PodCliqueSet {name!r} in namespace {namespace!r}", hint)

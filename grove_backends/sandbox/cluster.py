@@ -22,6 +22,7 @@ from grove_backends.sandbox.control_plane import ControlPlane
 from grove_backends.sandbox.crd_files import read_crds
 from grove_backends.sandbox.errors import SandboxError
 from grove_backends.sandbox.kubelet import Kubelet
+from grove_backends.sandbox.logs import serving_logs
 from grove_backends.sandbox.options import Options
 
 _UNREACHABLE = "node.kubernetes.io/unreachable"
@@ -150,6 +151,8 @@ class Sandbox:
         simulator = await self._connect("kubelet")
         self._kubelet = Kubelet(simulator)
         self._run(self._kubelet.run())
+        logs = serving_logs(self._kubelet, plane.certificate)
+        self._kubelet_port = await self._cleanup.enter_async_context(logs)
         if self._is_stand_in(kinds.COMPUTE_DOMAIN):
             self._run(serve_compute_domains(simulator))
         await self._populate()
@@ -230,6 +233,7 @@ class Sandbox:
         gpus = self.options.gpus if gpus is None else gpus
         capacity = {**self.options.capacity, **capacity}
         node = nodes.node(name, position, gpus, capacity, labels, taints)
+        node["status"] |= nodes.endpoint(self._kubelet_port)
         created = await self.client.create(kinds.NODE, node)
         if gpus:
             await self.client.create(kinds.SLICE, nodes.resource_slice(created, gpus))

@@ -59,6 +59,9 @@ class Kubelet:
             for _ in range(_WORKERS):
                 tasks.create_task(self._work())
 
+    def pod(self, namespace: str, name: str) -> Obj | None:
+        return self._pods.get(namespace, name)
+
     def set_lost(self, node: str, lost: bool) -> None:
         """A lost node's pods turn unready, and then neither start nor finish terminating."""
         (self._lost_nodes.add if lost else self._lost_nodes.discard)(node)

@@ -60,6 +60,14 @@ def node(
     }
 
 
+def endpoint(port: int) -> Obj:
+    """Where the API server asks for a pod's log."""
+    return {
+        "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+        "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
+    }
+
+
 def ready_condition(ready: bool) -> Obj:
     return {
         "type": "Ready",

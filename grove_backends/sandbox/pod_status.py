@@ -11,6 +11,7 @@ from grove_backends.api.types import Obj
 BEHAVIOR = "sandbox.grove.io/behavior"
 START_AFTER = "sandbox.grove.io/start-after"  # Seconds from binding until containers start.
 STOP_AFTER = "sandbox.grove.io/stop-after"  # Seconds from deletion until it is gone, or "never".
+LOG = "sandbox.grove.io/log"  # What its containers have printed.
 
 
 class Behavior(StrEnum):

@@ -12,11 +12,11 @@ from typing import Any, Self, TypeVar
 import yaml
 
 from grove_backends.api.types import Obj
+from grove_backends.kube.background import BackgroundLoop
 from grove_backends.kube.client import ApiError, Client
 from grove_backends.objects import kinds
 from grove_backends.objects.kinds import Kind
 from grove_backends.sandbox import BEHAVIOR, START_AFTER, STOP_AFTER
-from grove_backends.sandbox.blocking import BackgroundLoop
 
 T = TypeVar("T")
 # "Pod", "pods", "pcs", or with its group where that is ambiguous: "podgroups.scheduling.run.ai".

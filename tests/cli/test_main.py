@@ -8,7 +8,7 @@ import pytest
 
 from grove_backends.api.crds import all_crds
 from grove_backends.api.documents import read_documents
-from grove_backends.cli.main import COMMANDS
+from grove_backends.cli.application import COMMANDS
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
 

@@ -4,10 +4,10 @@ import pytest
 
 from grove_backends.api import labels
 from grove_backends.cli.errors import Failure
-from grove_backends.cli.rollout.editing import problems_of
 from grove_backends.cli.rollout.preview import _steps
 from grove_backends.cli.rollout.status import describe
 from grove_backends.cli.rollout.undo import undoing
+from grove_backends.client.editing import problems_of
 from grove_backends.objects.diff import merged
 from grove_backends.plan.cliqueset.acceptance import References, decide
 from grove_backends.plan.cliqueset.history import template_digest

@@ -11,7 +11,7 @@ import pytest
 
 from grove_backends.api import labels
 from grove_backends.cli.configured import configured
-from grove_backends.cli.switch.labelling import set_label
+from grove_backends.client.switching import set_label
 from grove_backends.kube.client import ApiError, Client
 from grove_backends.objects import kinds
 from grove_backends.reports.selection import survey

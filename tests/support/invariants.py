@@ -11,8 +11,8 @@ from contextlib import aclosing, suppress
 from typing import NamedTuple
 
 from grove_backends.api import labels
+from grove_backends.kube.background import BackgroundLoop
 from grove_backends.kube.client import ApiError, Client
-from grove_backends.sandbox.blocking import BackgroundLoop
 from grove_backends.testing.cluster import is_ready
 from tests.support.true_status import CLIQUE, GROUP, SET, TrueStatus
 

@@ -24,8 +24,8 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
+from grove_backends.kube.background import BackgroundLoop
 from grove_backends.kube.credentials import Credentials
-from grove_backends.sandbox.blocking import BackgroundLoop
 
 
 class Fault(StrEnum):

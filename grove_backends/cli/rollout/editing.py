@@ -1,25 +1,21 @@
-"""Changes a set's spec: checked first, and never over someone else's edit."""
+"""What the rollout commands that edit a set share."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from grove_backends.api.admission import review
-from grove_backends.api.problems import Problem
+from grove_backends.api.errors import InvalidError
 from grove_backends.api.types import Obj
 from grove_backends.cli.connection import connected
 from grove_backends.cli.errors import Failure
 from grove_backends.cli.options import Format
 from grove_backends.cli.output import print_json
 from grove_backends.cli.screen import line, open_console, plain
-from grove_backends.kube.client import ApiError, Client
-from grove_backends.objects import kinds
-from grove_backends.objects.diff import exact_patch, merged
+from grove_backends.client.editing import change_spec
 from grove_backends.objects.meta import status_of
 from grove_backends.reports.history import Revision, read_revisions
 from grove_backends.reports.snapshot import read_set
 
-_TRIES = 10
 _NEXT_ATTEMPT = "a job that has started takes this with its next attempt, or a resume"
 
 
@@ -49,15 +45,15 @@ def edit_set(
             owner = await read_set(client, namespace or client.namespace, name)
             revisions = await read_revisions(client, owner)
             edit = make(owner, revisions)
-            if changes := exact_patch(edit.spec, owner["spec"]):
-                patch = {"metadata": {"annotations": edit.annotations}, "spec": changes}
-                if problems := problems_of(merged(owner, patch), revisions):
-                    cause = "; ".join(map(str, problems[:3]))
-                    raise Failure(
-                        plain(f"{name} would be refused, so nothing was changed: {cause}")
-                    )
-                await _send(client, owner, patch, dry_run=dry_run)
-            return owner, edit, bool(changes)
+            try:
+                changed = await change_spec(
+                    client, owner, revisions, edit.spec, edit.annotations, dry_run=dry_run
+                )
+            except InvalidError as error:
+                cause = "; ".join(map(str, error.problems[:3]))
+                refusal = plain(f"{name} would be refused, so nothing was changed: {cause}")
+                raise Failure(refusal) from None
+            return owner, edit, changed
 
     owner, edit, changed = asyncio.run(run())
     where, notes = owner["metadata"]["namespace"], edit.notes if changed else []
@@ -69,10 +65,6 @@ def edit_set(
         open_console().print(line(f"{where}/{name} {said}"))
     for note in notes:
         open_console(stderr=True).print(line(("warning: ", "yellow"), note))
-
-
-def problems_of(manifest: Obj, revisions: Sequence[Revision]) -> list[Problem]:
-    return review(manifest, revisions[-1].accepted.manifest if revisions else None).problems
 
 
 def delays(owner: Obj) -> Iterator[str]:
@@ -90,24 +82,3 @@ def delays(owner: Obj) -> Iterator[str]:
         yield "under OnDelete, pods stay until you delete them"
     if partition := strategy.get("partition"):
         yield f"replicas below the partition, {partition}, stay as they are"
-
-
-async def _send(client: Client, owner: Obj, patch: Obj, *, dry_run: bool) -> None:
-    """A rollout keeps writing status, so a conflict that left the spec alone is tried again."""
-    first = meta = owner["metadata"]
-    for _ in range(_TRIES):
-        guarded = {"metadata": {k: meta[k] for k in ("uid", "resourceVersion")}}
-        if notes := patch["metadata"]["annotations"]:
-            guarded["metadata"]["annotations"] = notes
-        try:
-            body = patch | guarded
-            await client.patch(kinds.SET, meta["namespace"], meta["name"], body, dry_run=dry_run)
-        except ApiError as error:
-            if error.status != 409:
-                raise
-        else:
-            return
-        meta = (await read_set(client, meta["namespace"], meta["name"]))["metadata"]
-        if (meta["uid"], meta["generation"]) != (first["uid"], first["generation"]):
-            break
-    raise Failure(f"{first['name']} was changed meanwhile; look at it, and run the command again")

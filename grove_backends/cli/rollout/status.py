@@ -1,7 +1,6 @@
 """`grove-backends rollout status`"""
 
 import asyncio
-from collections.abc import AsyncIterator
 from typing import Annotated
 
 import orjson
@@ -14,9 +13,7 @@ from grove_backends.cli.errors import Failure
 from grove_backends.cli.options import Context, Format, Kubeconfig, Namespace, Output
 from grove_backends.cli.rollout.arguments import Name
 from grove_backends.cli.screen import count, plain
-from grove_backends.kube.client import Client
-from grove_backends.reports.rollout import rollout_progress
-from grove_backends.reports.snapshot import SetNotFound, observations
+from grove_backends.client.following import rollout
 
 _EXTRAS = {"extraReplicas": "replica", "extraGroupReplicas": "group replica", "extraPods": "pod"}
 _ENDS = ("Ready", "Stalled", "Deleted")
@@ -43,7 +40,7 @@ def status(
         nonlocal last
         shown = ""
         async with asyncio.timeout(seconds or None), connected(kubeconfig, context) as client:
-            async for last in _progress(client, namespace or client.namespace, name):
+            async for last in rollout(client, namespace or client.namespace, name):
                 text = orjson.dumps(last).decode() if output == Format.JSON else describe(last)
                 if text != shown:
                     print(shown := text, flush=True)
@@ -69,21 +66,6 @@ def _seconds(text: str) -> float:
     if seconds < 0:
         raise typer.BadParameter("write a duration such as 90s or 10m", param_hint="--timeout")
     return seconds
-
-
-async def _progress(client: Client, namespace: str, name: str) -> AsyncIterator[Obj]:
-    uid, progress = None, {}
-    try:
-        async for snapshot in observations(client, namespace, name):
-            uid = uid or snapshot.manifest["metadata"]["uid"]
-            if snapshot.manifest["metadata"]["uid"] != uid:
-                break
-            progress = rollout_progress(snapshot)
-            yield progress
-    except SetNotFound:
-        if uid is None:
-            raise
-    yield progress | {"state": "Deleted", "message": ""}
 
 
 def describe(progress: Obj) -> str:

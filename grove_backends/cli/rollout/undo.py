@@ -10,8 +10,9 @@ from grove_backends.api.types import Obj
 from grove_backends.cli.errors import Failure
 from grove_backends.cli.options import Context, Format, Kubeconfig, Namespace, Output
 from grove_backends.cli.rollout.arguments import DryRun, Name
-from grove_backends.cli.rollout.editing import Edit, delays, edit_set, problems_of
+from grove_backends.cli.rollout.editing import Edit, delays, edit_set
 from grove_backends.cli.rollout.history import numbered
+from grove_backends.client.editing import problems_of
 from grove_backends.objects.conditions import find
 from grove_backends.objects.diff import without_nulls
 from grove_backends.objects.meta import status_of

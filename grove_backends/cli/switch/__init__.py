@@ -6,12 +6,9 @@ import typer
 
 from grove_backends.cli.configured import configured
 from grove_backends.cli.options import ConfigFile, Context, Format, Kubeconfig, Namespace, Output
-from grove_backends.cli.switch.labelling import set_label
 from grove_backends.cli.switch.many import switch_many
 from grove_backends.cli.switch.one import switch_one
 from grove_backends.cli.switch.request import Request
-
-__all__ = ["command", "set_label"]
 
 
 def command(

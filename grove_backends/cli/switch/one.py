@@ -10,10 +10,9 @@ from grove_backends.cli.errors import Failure
 from grove_backends.cli.output import print_json
 from grove_backends.cli.progress import follow
 from grove_backends.cli.screen import line, open_console, plain
-from grove_backends.cli.switch.labelling import reset_gangs, set_label
 from grove_backends.cli.switch.preview import describe
 from grove_backends.cli.switch.request import Request, agrees
-from grove_backends.reports.forecast import Forecaster
+from grove_backends.client.switching import foresee, raise_if_refused, reset_gangs, set_label
 from grove_backends.reports.snapshot import SetSnapshot, observe
 
 
@@ -25,10 +24,9 @@ def switch_one(request: Request, name: str, *, wait: bool) -> None:
     async def look() -> tuple[SetSnapshot, Obj]:
         async with connected(request.kubeconfig, request.context) as client:
             snapshot = await observe(client, request.namespace or client.namespace, name)
-            forecaster = await Forecaster.begin(
-                client, [snapshot], backend, request.registry, request.settings, reset_gangs=reset
+            return snapshot, await foresee(
+                client, snapshot, backend, request.registry, request.settings, reset_gangs=reset
             )
-            return snapshot, await forecaster.forecast(client, snapshot, reset_gangs=reset)
 
     async def act() -> None:
         async with connected(request.kubeconfig, request.context) as client:
@@ -41,11 +39,7 @@ def switch_one(request: Request, name: str, *, wait: bool) -> None:
     snapshot, move = asyncio.run(look())
     move["applied"] = False
     try:
-        if refusal := move["refusal"]:
-            cause = f"{refusal['reason']}: {refusal['message']}"
-            raise Failure(
-                plain(f"{name} cannot move to {backend}, so nothing was changed. {cause}")
-            )
+        raise_if_refused(move)
         for row in describe(move):
             console.print(row)
         if not request.dry_run:

@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from grove_backends.cli.switch.labelling import reset_gangs, set_label
+from grove_backends.api.errors import NotFoundError
+from grove_backends.client.switching import reset_gangs, set_label
 from grove_backends.kube.client import ApiError, Client
 from grove_backends.objects.meta import is_deleted
 from grove_backends.reports import migration
@@ -14,7 +15,7 @@ from grove_backends.reports.forecast import Forecaster
 from grove_backends.reports.migration import Entry, Standing, State
 from grove_backends.reports.progress import MoveTimer, move_counts, move_progress
 from grove_backends.reports.selection import is_selected
-from grove_backends.reports.snapshot import SetNotFound, SetSnapshot, observations
+from grove_backends.reports.snapshot import SetSnapshot, observations
 
 # Looks are at least half a second apart.
 _LOOKS_AT_A_TURN = 20
@@ -105,7 +106,7 @@ class Turns:
         """A failure ends one set's turn, and the others that move are still followed."""
         try:
             yield
-        except SetNotFound:
+        except NotFoundError:
             entry.standing = Standing(State.DELETED)
         except ApiError as error:
             entry.standing = Standing(State.FAILED, error.message)

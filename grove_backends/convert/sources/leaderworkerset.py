@@ -108,9 +108,14 @@ def _marks(leader: Role, size: int) -> dict[str, Counterpart]:
 
 
 def _refuse_tpus(role: Role, draft: Draft) -> None:
-    amounts = (c.get("resources", {}).get(k, ()) for c in role.containers for k in ("limits", "requests"))
+    amounts = (
+        c.get("resources", {}).get(k, ()) for c in role.containers for k in ("limits", "requests")
+    )
     given = {variable["name"] for c in role.containers for variable in c.get("env", ())}
-    if any(_TPU in names for names in amounts) and not given & {"TPU_WORKER_HOSTNAMES", "TPU_WORKER_ID"}:
+    if any(_TPU in names for names in amounts) and not given & {
+        "TPU_WORKER_HOSTNAMES",
+        "TPU_WORKER_ID",
+    }:
         cause = f"a container asks for {_TPU}, and a set gives it no TPU_ variables"
         remedy = "set TPU_WORKER_ID, TPU_WORKER_HOSTNAMES and TPU_NAME in its env"
         draft.report.refuse(Problem(f"{role.path}.spec.containers", cause, remedy))

@@ -62,8 +62,6 @@ def _read_replicas(fields: Fields, role: Role, *, is_master: bool) -> tuple[str,
     return policy, fields.at("restartPolicy")
 
 
-
-
 def _variables(spec: Fields, draft: Draft, roles: dict[str, Role]) -> dict[str, str]:
     pods, master = sum(role.replicas for role in draft.roles), roles.get("master")
     processes = spec.text("nprocPerNode", "the variable PET_NPROC_PER_NODE") or "auto"
@@ -103,7 +101,9 @@ def _rendezvous(policy: Fields, draft: Draft, worker: Role) -> dict[str, str]:
     if not draft.deciding:
         draft.report.approximate(policy.path, "every worker must now succeed, and not just one")
     host = policy.text("rdzvHost", into)
-    old = re.fullmatch(rf"{re.escape(draft.name)}-worker-([0-9]+)", host or f"{draft.name}-worker-0")
+    old = re.fullmatch(
+        rf"{re.escape(draft.name)}-worker-([0-9]+)", host or f"{draft.name}-worker-0"
+    )
     host = draft.address(worker, old[1]) if old else host
     settings = policy.children("rdzvConf", most=100)
     variables: Obj = {
@@ -111,7 +111,9 @@ def _rendezvous(policy: Fields, draft: Draft, worker: Role) -> dict[str, str]:
         "PET_RDZV_ENDPOINT": f"{host}:{policy.number('rdzvPort', into, _port(worker))}",
         "PET_RDZV_BACKEND": policy.text("rdzvBackend", into) or "c10d",
         "PET_RDZV_ID": policy.text("rdzvId", into),
-        "PET_RDZV_CONF": ",".join(f"{s.text('key', into)}={s.text('value', into)}" for s in settings),
+        "PET_RDZV_CONF": ",".join(
+            f"{s.text('key', into)}={s.text('value', into)}" for s in settings
+        ),
         "PET_MAX_RESTARTS": policy.optional_number("maxRestarts", into),
         "PET_NPROC_PER_NODE": policy.optional_number("nProcPerNode", into),
     }
@@ -138,14 +140,18 @@ def _run_policy(policy: Fields, draft: Draft, restarts: dict[Role, tuple[str, st
     }
     for restart, path in restarts.values():
         if restart == "Never" and limit:
-            draft.report.approximate(path, "its failure is now retried too, like that of the others")
+            draft.report.approximate(
+                path, "its failure is now retried too, like that of the others"
+            )
     if path := next((path for restart, path in restarts.values() if restart == "ExitCode"), ""):
         on_exit(draft, "FailJob", draft.roles, _NOT_SIGNALS, path)
         if any(restart != "ExitCode" for restart, _ in restarts.values()):
             draft.report.approximate(path, "it now holds for the master and the workers alike")
     choices = ("Running", "None", "All")
     if policy.choice("cleanPodPolicy", "what a job does anyway", choices) != "Running":
-        policy.approximate("cleanPodPolicy", "at the end live pods are deleted, and ended ones stay")
+        policy.approximate(
+            "cleanPodPolicy", "at the end live pods are deleted, and ended ones stay"
+        )
     _scheduling(policy.child("schedulingPolicy"), draft)
 
 

@@ -40,7 +40,7 @@ def convert(spec: Fields, draft: Draft) -> None:
     _topology(spec, draft)
     for index, volume in enumerate(spec.children("volumes", most=100)):
         _mount(volume, f"claim-{index}", draft)
-    spec.take("runningEstimate", "nothing, as Volcano does not read it", str)
+    spec.take("runningEstimate", "nothing, as no part of Volcano 1.15 reads it", str)
 
 
 def _read_task(task: Fields, name: str, scheduler: str, draft: Draft) -> Role:

@@ -152,7 +152,8 @@ class Plugins:
         # Launchers cut a name at its first dot before they connect.
         self._files[_SSH_CONFIG] = (
             "StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n"
-            f"Host {draft.name}-0-* !*.*\n  HostName %h.{draft.name}-0\n  Port {flags['ssh-port']}\n"
+            f"Host {draft.name}-0-* !*.*\n  HostName %h.{draft.name}-0\n"
+            f"  Port {flags['ssh-port']}\n"
         )
         keys = [{"key": name, "path": f".ssh/{name}"} for name in _KEY_FILES]
         config = [{"key": _SSH_CONFIG, "path": ".ssh/config"}]
@@ -183,7 +184,9 @@ class Plugins:
             self._fields.refuse("pytorch", "each master would be rank 0", "use one master")
         for role in self._draft.roles:
             variables = {
-                "MASTER_ADDR": first_of(master) if role in ranked else self._draft.address(master, 0),
+                "MASTER_ADDR": first_of(master)
+                if role in ranked
+                else self._draft.address(master, 0),
                 "MASTER_PORT": flags["port"],
                 "WORLD_SIZE": str(sum(role.replicas for role in ranked)),
                 **({"RANK": INDEX_IN_GROUP} if role in ranked else {}),
@@ -207,5 +210,3 @@ class Plugins:
             task = {"type": kinds.get(name, name), "index": orjson.Fragment(INDEX_IN_CLIQUE)}
             role.variables["TF_CONFIG"] = orjson.dumps({"cluster": cluster, "task": task}).decode()
             role.not_for_init.add("TF_CONFIG")
-
-

@@ -106,7 +106,9 @@ def _as_job(spec: Fields, draft: Draft, policies: list[_Policy], retries: int) -
         draft.run_policy["backoffLimit"] = retries - 1
         everywhere = {policy.event for policy in restarting if policy.roles == draft.roles}
         if in_place or not everywhere >= {_FAILED, _EVICTED}:
-            cause = f"every failure, loss or container restart now spends one of {retries - 1} retries"
+            cause = (
+                f"every failure, loss or container restart now spends one of {retries - 1} retries"
+            )
             spec.approximate("maxRetry", cause)
     elif in_place:
         draft.run_policy["backoffLimit"] = NO_LIMIT
@@ -122,7 +124,9 @@ def _add_rule(draft: Draft, policy: _Policy) -> None:
     action = "FailJob" if policy.action == "TerminateJob" else "Count"
     if policy.event != _EVICTED:
         codes = {"operator": "In", "values": [policy.exit_code]}
-        on_exit(draft, action, policy.roles, codes if policy.exit_code else ANY_FAILURE, policy.path)
+        on_exit(
+            draft, action, policy.roles, codes if policy.exit_code else ANY_FAILURE, policy.path
+        )
         return
     add_rule(draft, {"action": action, "onPodConditions": [{"type": "DisruptionTarget"}]})
     cause = "it now holds for every task, and only for pods that get the condition DisruptionTarget"

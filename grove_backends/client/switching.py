@@ -1,10 +1,42 @@
-"""The only writes of `switch`: the backend label of a set, and of its gangs."""
+"""Moves a set to another backend: the forecast, and the labels of the set and its gangs."""
+
+from typing import TYPE_CHECKING
 
 from grove_backends.api import labels
+from grove_backends.api.errors import InvalidError
+from grove_backends.api.problems import Problem
 from grove_backends.api.types import Obj
 from grove_backends.kube.client import ApiError, Client
 from grove_backends.objects import kinds
 from grove_backends.reports.snapshot import SetSnapshot, name_of
+
+if TYPE_CHECKING:
+    from grove_backends.backends.core.registry import Registry
+    from grove_backends.plan.settings import Settings
+
+
+async def foresee(
+    client: Client,
+    snapshot: SetSnapshot,
+    backend: str,
+    registry: "Registry",
+    settings: "Settings",
+    *,
+    reset_gangs: bool = False,
+) -> Obj:
+    # It loads the planner, which most users of the client never need.
+    from grove_backends.reports.forecast import Forecaster
+
+    forecaster = await Forecaster.begin(
+        client, [snapshot], backend, registry, settings, reset_gangs=reset_gangs
+    )
+    return await forecaster.forecast(client, snapshot, reset_gangs=reset_gangs)
+
+
+def raise_if_refused(move: Obj) -> None:
+    if refusal := move["refusal"]:
+        cause = f"{move['name']} cannot move to {move['to']}, so nothing was changed"
+        raise InvalidError(Problem("", f"{cause}. {refusal['reason']}: {refusal['message']}", ""))
 
 
 async def set_label(
