@@ -6,10 +6,12 @@ INSTALLED := .venv/.installed
 WHEEL_ARCH ?= $(subst arm64,aarch64,$(shell uname -m))
 FETCHED := wheels/.fetched-$(shell echo $(sort $(WHEEL_ARCH)) | tr ' ' -)
 E2E_FRAMEWORKS ?= pytorch,jax,mpi,mpi4
+CHART := charts/grove-backends
+RELEASE ?= $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 BUILD_WHEEL := $(BIN)/python -m hatchling build --target wheel --directory wheels
 
 .PHONY: test test-slow test-fast soak bench churn lint format generate demo constraints wheels e2e e2e-schedulers
-.PHONY: framework-packages e2e-frameworks
+.PHONY: framework-packages e2e-frameworks dist dist-image
 
 test: MARKERS := not slow and not soak
 test-slow: MARKERS := slow and not soak
@@ -62,6 +64,20 @@ $(FETCHED): $(INSTALLED)
 			wheels/grove_backends-*.whl || exit; \
 	done
 	touch $@
+
+# What a release has. With RELEASE=0.2.0, the package and the chart must both be at that version.
+dist: $(INSTALLED)
+	grep -qx 'version = "$(RELEASE)"' pyproject.toml || { echo "pyproject.toml is not at $(RELEASE)"; exit 1; }
+	test "$$(grep -cx -e 'version: $(RELEASE)' -e 'appVersion: $(RELEASE)' $(CHART)/Chart.yaml)" = 2 \
+		|| { echo "the chart is not at $(RELEASE)"; exit 1; }
+	$(BIN)/python -m hatchling build --clean --directory dist
+	helm package $(CHART) --destination dist
+
+dist-image:
+	$(MAKE) wheels WHEEL_ARCH="x86_64 aarch64"
+	mkdir -p dist
+	docker buildx build --platform linux/amd64,linux/arm64 --tag grove-backends:$(RELEASE) \
+		--output type=oci,dest=dist/grove-backends-$(RELEASE)-image.tar .
 
 e2e: wheels
 	$(BIN)/python -m pytest e2e/kind --timeout 1500 $(PYTEST_ARGS)

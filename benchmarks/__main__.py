@@ -11,8 +11,8 @@ import uvloop
 from benchmarks import churn as churning
 from benchmarks import jobs as batch
 from benchmarks import limits as largest
+from benchmarks import listing, promises
 from benchmarks import planning as planner
-from benchmarks import promises
 from benchmarks import surge as surging
 from benchmarks.report import report
 from benchmarks.shapes import Shape
@@ -196,6 +196,19 @@ def audit(
     runs = [uvloop.run(promises.measure(one, pods, patience)) for one in shape or Shape]
     _save({**environment(), "audit": runs}, output)
     print("\n".join(promises.table(runs)))
+
+
+@app.command()
+def gangs(
+    count: Annotated[int, typer.Option(min=1, help="Each has two pods.")] = 5000,
+    repeats: Annotated[int, typer.Option(min=1, help="The table gives medians.")] = 3,
+    patience: Annotated[float, typer.Option(min=1, help="Seconds for any one wait.")] = 1200,
+    output: Output = Path("build/bench/gangs.json"),
+) -> None:
+    """Time `gangs -A` beside kubectl. Bold misses the target."""
+    figures = uvloop.run(listing.measure(count, repeats, patience))
+    _save({**environment(), **figures}, output)
+    print("\n".join(listing.table(figures)))
 
 
 @app.command()

@@ -5,6 +5,7 @@ Their packages are large, so each runs only if E2E_FRAMEWORKS names it: see `mak
 
 import os
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ import yaml
 from e2e.support.cluster import NAMESPACE, run
 from e2e.support.kind import PACKAGES, PACKAGES_ON_NODE
 from e2e.support.waits import condition, eventually, is_true, uids
-from tests.support.pages import block
+from tests.support.pages import ROOT, block
 
 PAGE = "docs/frameworks.md"
 SOURCES = Path(__file__).parent / "frameworks"
@@ -146,6 +147,22 @@ def test_a_pytorch_job_that_loses_a_rank_resumes_from_its_checkpoint(workloads, 
     assert attempts(workloads) == {"2"}
     for rank, name in enumerate([head, head, tail, tail]):
         assert f"rank {rank} went from step 4 to weight {WEIGHT}" in printed[name]
+
+
+@needs("pytorch")
+@pytest.mark.usefixtures("example")
+def test_a_converted_pytorchjob_completes(workloads, trainer_image):
+    source = (ROOT / "examples/convert/pytorchjob.yaml").read_text()
+    source = source.replace("registry.example.com/trainer:1", trainer_image)
+    converted = run(sys.executable, "-m", "grove_backends", "convert", "-", stdin=source).stdout
+    manifest = yaml.safe_load(converted)
+    mount(workloads, manifest, "packages", f"{PACKAGES_ON_NODE}/pytorch/packages", "/opt/framework")
+
+    workloads.admit(manifest)
+    printed = completed(workloads, manifest)
+
+    for rank in range(2):
+        assert f"rank {rank} of 4: sum 10," in printed["tune-0-group-0-master-0"]
 
 
 @needs("jax")

@@ -1,17 +1,14 @@
 """render, validate, compare and backends, through the real entry point."""
 
-import io
 import json
 import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from grove_backends.api.documents import read_documents
-from grove_backends.cli.main import main
 from grove_backends.cli.output import to_yaml
 from tests.support.manifests import (
     binding,
@@ -32,26 +29,6 @@ CONFIG_MAP = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "oth
 
 def documents(*objects):
     return "---\n".join(map(to_yaml, objects))
-
-
-@pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("GROVE_BACKENDS_DEBUG", "1")
-
-    def run(*arguments, stdin=""):
-        data = stdin.encode() if isinstance(stdin, str) else stdin
-        monkeypatch.setattr(sys, "argv", ["grove-backends", *map(str, arguments)])
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
-        with pytest.raises(SystemExit) as stop:
-            main()
-        out, err = capsys.readouterr()
-        code = stop.value.code
-        if isinstance(code, str):
-            code, err = 1, err + code
-        return SimpleNamespace(code=code, out=out, err=err)
-
-    return run
 
 
 @pytest.fixture
