@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import orjson
 import yaml
 
+from grove_backends.api.problems import plain
 from grove_backends.api.types import Obj
 from grove_backends.cli.options import ObjectFormat
 
@@ -40,7 +41,8 @@ def _add_events(value: object, events: list[yaml.Event]) -> None:
             _add_events(item, events)
         events.append(yaml.MappingEndEvent())
     elif isinstance(value, list | tuple):
-        events.append(yaml.SequenceStartEvent(None, None, True, flow_style=False))
+        numbers = all(type(item) is int for item in value)
+        events.append(yaml.SequenceStartEvent(None, None, True, flow_style=numbers))
         for item in value:
             _add_events(item, events)
         events.append(yaml.SequenceEndEvent())
@@ -69,11 +71,16 @@ def print_objects(objects: Iterable[Obj], output: ObjectFormat) -> None:
         sys.stdout.write(("---\n" if position else "") + to_yaml(obj))
 
 
-def print_table(rows: Sequence[Sequence[str]]) -> None:
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
     """Never wrapped or cut, so that it reads the same in a pipe."""
+    rows = [[plain(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    for row in table(rows):
+        print(row)
 
 
 def print_verdicts(by_backend: Mapping[str, Sequence["Finding"]]) -> None:
