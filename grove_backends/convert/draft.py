@@ -117,6 +117,8 @@ class Draft:
         if not self.roles:
             self.report.refuse(Problem(path, "it describes no pods", "add some"))
             raise Hopeless
+        if self.report.refusals and not all(role.containers for role in self.roles):
+            raise Hopeless  # Whatever rests on a malformed pod would be refused in its turn.
         room = NAME_BUDGET - len(self.name)
         longest = max((len(role.name) for role in self.roles if role.group), default=0)
         self._shorten(self.groups, lambda _: max(room - longest, 2), path)
