@@ -114,7 +114,7 @@ def site(cluster, backend):
         yield site
         events = (event for name in site.namespaces for event in cluster.list(EVENT, name))
         alarms = [event["message"] for event in events if event.get("reason") == "PromiseBroken"]
-        assert site.breaks_promises or not alarms, "the audit raised a false alarm"
+        assert site.breaks_promises or not alarms, "the scheduler, or else the audit, is wrong"
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,9 +1,8 @@
 """What every model of the API shares."""
 
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
-from pydantic._internal._model_construction import ModelMetaclass
 from pydantic.alias_generators import to_camel
 
 from grove_backends.api.errors import InvalidError
@@ -37,16 +36,20 @@ class Model(BaseModel):
         return data
 
 
-class _Restating(ModelMetaclass):
-    def __call__(cls: Any, **fields: Any) -> Any:
-        try:
-            return super().__call__(**fields)
-        except ValidationError as failure:
-            raise InvalidError(*restated(cls, failure)) from None
+if TYPE_CHECKING:
+    # Under another metaclass, type checkers would not see that the fields are the arguments.
+    Written = Model
+else:
 
+    class _Restating(type(Model)):
+        def __call__(cls, **fields: Any) -> Any:
+            try:
+                return super().__call__(**fields)
+            except ValidationError as failure:
+                raise InvalidError(*restated(cls, failure)) from None
 
-class Written(Model, metaclass=_Restating):
-    """A part of a set. A program that builds one wrongly is told the field, cause and remedy."""
+    class Written(Model, metaclass=_Restating):
+        """A part of a set. A program that builds one wrongly gets the field, cause and remedy."""
 
 
 class Resource(Written):

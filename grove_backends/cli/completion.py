@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, get_type_hints
 
 import typer
 
@@ -86,7 +86,7 @@ def candidates(words: Sequence[str], typed: str) -> list[str] | None:
         else:
             arguments += 1
     if awaited:
-        return _values(awaited, given)
+        return _values(current, awaited, given)
     if typed.startswith("-"):
         flags = (flag for p in _options(current) for flag in (*p.opts, *p.secondary_opts))
         return [*(flag for flag in flags if flag.startswith("--")), "--help"]
@@ -96,16 +96,17 @@ def candidates(words: Sequence[str], typed: str) -> list[str] | None:
     # With -A, -l or --all, `switch` takes no NAME.
     arguments += bool(given.keys() & {"everywhere", "selector", "every_set"})
     wanted = places[arguments : arguments + 1] or [p for p in places if p.nargs == -1]
-    return _values(wanted[0], given) if wanted else []
+    return _values(current, wanted[0], given) if wanted else []
 
 
 def _options(current: Any) -> list[Any]:
     return [p for p in current.params if p.param_type_name == "option"]
 
 
-def _values(parameter: Any, given: dict[str, str]) -> list[str] | None:
-    if choices := getattr(parameter.type, "choices", None):
-        return [str(choice) for choice in choices]
+def _values(current: Any, parameter: Any, given: dict[str, str]) -> list[str] | None:
+    hint = get_type_hints(current.callback)[parameter.name]
+    if isinstance(hint, type) and issubclass(hint, StrEnum):
+        return list(map(str, hint))
     if "FILE" in (parameter.metavar or ""):
         return None
     # A cluster that does not answer, or a broken plug-in, must not spill into the prompt.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from grove_backends.api.base import dump_changed
 from grove_backends.api.errors import InvalidError
 from grove_backends.api.podcliqueset import PodCliqueSet
-from grove_backends.api.problems import Problem
+from grove_backends.api.problems import Problem, show, suggest
 from grove_backends.objects import kinds
 
 if TYPE_CHECKING:
@@ -55,6 +55,9 @@ def validate(
     from grove_backends.plan.preview import preview
 
     registry, settings = load_backends(config)
+    if backend is not None and backend not in registry.names:
+        cause = f"no enabled backend is named {show(backend)}"
+        raise InvalidError(Problem("backend", cause, suggest(backend, registry.names)))
     objects = [dict(other) for other in others]
     if faults := [
         p for obj in filter(kinds.BINDING.describes, objects) for p in review_binding(obj)

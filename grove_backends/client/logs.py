@@ -109,11 +109,9 @@ class Logs:
         if not live or live["metadata"]["uid"] != self._owner["metadata"]["uid"]:
             return True, []
         ended = "completionTime" in status_of(live).get("job", {})
-        # Nothing will run of a set that was never accepted.
-        ended |= find(live, "Stalled").get("status") == "True" and not status_of(live).get(
-            "backend"
-        )
-        return ended or not self._follow, await own_pods(self._client, live)
+        pods = await own_pods(self._client, live)
+        never_starts = not pods and find(live, "Stalled").get("status") == "True"
+        return ended or never_starts or not self._follow, pods
 
     def _runs(self, pod: Obj) -> Iterator[_Run]:
         if self._clique and _template_of(pod) != self._clique:

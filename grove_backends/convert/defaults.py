@@ -31,7 +31,7 @@ def without_defaults(pod_spec: Obj) -> Obj:
             _drop(variable.get("valueFrom", {}).get("fieldRef", {}), {"apiVersion": "v1"})
         for name in ("livenessProbe", "readinessProbe", "startupProbe"):
             _drop(probe := container.get(name, {}), _PROBE)
-            _drop(probe.get("httpGet", {}), {"scheme": "HTTP"})
+            _drop(probe.get("httpGet", {}), {"scheme": "HTTP", "path": "/"})
     return pod_spec
 
 

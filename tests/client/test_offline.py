@@ -54,7 +54,7 @@ def test_what_is_added_to_a_default_list_is_not_lost():
         (lambda: grove.validate({"kind": "Job"}), "kind", "`grove-backends convert`"),
         (
             lambda: grove.validate(built(), backend="volcan"),
-            'metadata.labels["grove.io/',
+            "backend",
             "did you",
         ),
     ],
