@@ -38,7 +38,8 @@ class Model(BaseModel):
 
 if TYPE_CHECKING:
     # Under another metaclass, type checkers would not see that the fields are the arguments.
-    Written = Model
+    class Written(Model): ...
+
 else:
 
     class _Restating(type(Model)):
