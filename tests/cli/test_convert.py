@@ -55,8 +55,8 @@ def test_a_folder_converts_to_what_validate_passes(run):
 
 
 def test_a_refusal_has_its_line_and_prints_no_object(run):
-    text = to_yaml(lws()) + "---\n" + to_yaml(job(completions=9, metadata={"name": "j"}))
-    line = text.splitlines().index("  completions: 9") + 1
+    text = to_yaml(lws()) + "---\n" + to_yaml(job(completions=99, metadata={"name": "j"}))
+    line = text.splitlines().index("  completions: 99") + 1
 
     result = run("convert", "-", stdin=text)
 

@@ -223,6 +223,21 @@ def test_only_an_indexed_job_has_an_index(mode, index):
     assert found["w-0-job-1"] == (index,)
 
 
+@pytest.mark.parametrize(
+    ("mode", "expected"),
+    [
+        ("NonIndexed", [(2, None), (2, ["job-0"]), (1, ["job-1"])]),
+        ("Indexed", [(1, None), (1, None), (1, ["job-0"]), (1, ["job-1"]), (1, ["job-2"])]),
+    ],
+)
+def test_more_completions_than_run_at_once_become_stages(mode, expected):
+    cliques = list(Outcome(job(2, completions=5, completionMode=mode)).cliques.values())
+
+    assert [(clique["spec"]["replicas"], clique.get("dependsOn")) for clique in cliques] == expected
+    last = cliques[-1]["spec"]["podSpec"]["containers"][0].get("env")
+    assert last == ([{"name": "JOB_COMPLETION_INDEX", "value": "4"}] if mode == "Indexed" else None)
+
+
 def test_kueue_would_never_resume_a_set():
     queued = {"labels": {"kueue.x-k8s.io/queue-name": "team"}}
     assert Outcome(job(suspend=True)).spec["suspend"] is True
@@ -365,7 +380,8 @@ REFUSED = [
         lws(rolloutStrategy={"rollingUpdateConfiguration": {"maxUnavailable": 0}}),
         "spec.rolloutStrategy.rollingUpdateConfiguration.maxUnavailable",
     ),
-    (job(completions=5), "spec.completions"),
+    (job(completions=21), "spec.completions"),
+    (jobset(replicated("a", spec={"completions": 3})), f"{JOB}.completions"),
     (job(backoffLimitPerIndex=0), "spec.backoffLimitPerIndex"),
     (job(managedBy="kueue.x-k8s.io/multikueue"), "spec.managedBy"),
     (job(**rules({"action": "FailIndex"} | EXIT_3)), "spec.podFailurePolicy.rules[0].action"),

@@ -1,5 +1,6 @@
 """A batch Job, on its own or as the template of a JobSet's."""
 
+import copy
 from dataclasses import dataclass
 
 from grove_backends.api.types import Obj
@@ -13,12 +14,16 @@ WHOLE = "the failure of one pod now restarts all of them"
 # Kubernetes puts these on a Job, its template and its pods.
 NAMES, UIDS = (f"{KEY}job-name", "job-name"), (f"{KEY}controller-uid", "controller-uid")
 _DEFAULT_BACKOFF_LIMIT = 6
+_INDEX = "JOB_COMPLETION_INDEX"
+# Each repeats the pod spec.
+_MOST_STAGES = 10
 
 
 @dataclass(frozen=True)
 class Job:
     spec: Fields
     role: Role
+    completions: int
     backoff_limit: int
     deadline: int | None
     rules: list[Obj]
@@ -26,9 +31,11 @@ class Job:
 
 def convert(spec: Fields, draft: Draft) -> None:
     job = read_job(spec, "job", draft, indexed=False)
-    draft.settle_roles(spec.at("parallelism"))
     role = job.role
     role.marks |= dict.fromkeys(NAMES, SET_NAME)
+    if job.completions > role.replicas:
+        _in_stages(job, draft)
+    draft.settle_roles(spec.at("parallelism"))
     read_suspend(spec, draft)
     draft.run_policy = {
         "backoffLimit": job.backoff_limit,
@@ -37,19 +44,41 @@ def convert(spec: Fields, draft: Draft) -> None:
         "podFailurePolicy": {"rules": job.rules} if job.rules else None,
     }
     draft.origins["spec.runPolicy.podFailurePolicy"] = spec.at("podFailurePolicy")
-    if subdomain := role.pod_spec.get("subdomain"):
+    if (subdomain := role.pod_spec.get("subdomain")) and role in draft.roles:
         rename_pods(draft, role, f"{draft.name}-", subdomain)
+
+
+def _in_stages(job: Job, draft: Draft) -> None:
+    """No more pods run at once than did. An index cannot be offset, so each gets a clique."""
+    at_once, indexed = job.role.replicas, _INDEX in job.role.variables
+    firsts = range(0, job.completions, 1 if indexed else at_once)
+    if len(firsts) > _MOST_STAGES:
+        cause = (
+            f"{job.completions} pods, {at_once} at a time, would take over {_MOST_STAGES} stages"
+        )
+        job.spec.refuse("completions", cause, "raise parallelism to it, or keep this a Job")
+        return
+    draft.roles, behind = [], at_once if indexed else 1
+    for position, first in enumerate(firsts):
+        role = copy.deepcopy(job.role)
+        role.name, role.replicas = f"job-{position}", min(firsts.step, job.completions - first)
+        role.depends_on = [draft.roles[position - behind]] if position >= behind else []
+        if indexed:
+            role.variables[_INDEX] = role.marks[f"{KEY}job-completion-index"] = str(first)
+        draft.roles.append(role)
+    cause = f"the pods run in {len(firsts)} cliques, each once an earlier one has succeeded"
+    job.spec.approximate("completions", cause)
 
 
 def read_job(spec: Fields, name: str, draft: Draft, *, indexed: bool) -> Job:
     """`indexed` is the default of `completionMode`."""
     role = read_template(spec, "template", name, draft)
-    role.replicas = _pods(spec)
+    role.replicas, completions = _pods(spec)
     role.marks = dict.fromkeys([*UIDS, f"{KEY}job-tracking"])
     modes = ("Indexed", "NonIndexed") if indexed else ("NonIndexed", "Indexed")
     if spec.choice("completionMode", "the variable JOB_COMPLETION_INDEX", modes) == "Indexed":
-        role.variables["JOB_COMPLETION_INDEX"] = INDEX_IN_CLIQUE
-        role.defaults.add("JOB_COMPLETION_INDEX")
+        role.variables[_INDEX] = INDEX_IN_CLIQUE
+        role.defaults.add(_INDEX)
         role.marks[f"{KEY}job-completion-index"] = POD_INDEX
 
     limit = spec.number("backoffLimit", "runPolicy.backoffLimit", _DEFAULT_BACKOFF_LIMIT)
@@ -69,18 +98,16 @@ def read_job(spec: Fields, name: str, draft: Draft, *, indexed: bool) -> Job:
         spec.take(field, "nothing, as a set knows its pods by their owner")
     read_manager(spec, "kubernetes.io/job-controller")
     deadline = spec.optional_number("activeDeadlineSeconds", "runPolicy", least=1)
-    return Job(spec, role, limit, deadline, _rules(spec.child("podFailurePolicy")))
+    return Job(spec, role, completions, limit, deadline, _rules(spec.child("podFailurePolicy")))
 
 
-def _pods(spec: Fields) -> int:
+def _pods(spec: Fields) -> tuple[int, int]:
+    """How many at once, and in all."""
     at_once = spec.number("parallelism", "the clique's replicas", 1, least=1)
     in_all = spec.optional_number("completions", "the clique's replicas", least=1)
     if in_all is None and at_once > 1:
         spec.approximate("parallelism", "every pod must now succeed, and not just one")
-    elif in_all and in_all > at_once:
-        cause = f"a set runs its pods all at once, and not {in_all} of them {at_once} at a time"
-        spec.refuse("completions", cause, "raise parallelism to it, or keep this a Job")
-    return min(at_once, in_all or at_once)
+    return min(at_once, in_all or at_once), in_all or at_once
 
 
 def _rules(policy: Fields) -> list[Obj]:

@@ -78,6 +78,9 @@ def _read(entry: Fields, draft: Draft, exclusive: tuple[str, str] | None) -> _Re
     name, template = entry.text("name", "the clique's name"), entry.child("template")
     entry.require("name")
     job = read_job(template.child("spec"), name, draft, indexed=True)
+    if job.completions > job.role.replicas:
+        cause = f"a clique's pods run all at once, and not {job.role.replicas} at a time"
+        job.spec.refuse("completions", cause, "raise parallelism to it")
     job.spec.take("suspend", "nothing, as the JobSet's own decides", bool)
     if job.spec.optional_number("ttlSecondsAfterFinished", "") is not None:
         job.spec.approximate("ttlSecondsAfterFinished", "ended pods stay until the set is deleted")
