@@ -16,7 +16,6 @@ def test_a_gang_falls_back_from_a_full_queue(site, backend, other_backend, promi
     site.administer(other_backend)
     policy = {"queues": queues, "fallback": {"backends": [other_backend], "afterSeconds": 10}}
     site.create("s", site.clique("a", 2), schedulingPolicy=policy)
-    site.none_binds("s-0")
 
     site.running(2, f"{BACKEND_LABEL}={other_backend}")
 

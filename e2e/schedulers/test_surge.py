@@ -98,4 +98,5 @@ def test_the_only_replica_moves_and_comes_back_with_a_whole_one_always_ready(sit
 
             eventually(arrived, f"it is on {backend}", seconds=240)
         assert watch.lowest_available(site.get(SET, "s")) == 1
-        assert len(watch.ready_deleted()) == 16
+        # The others are YuniKorn's placeholders.
+        assert sum(name.startswith("s-") for name in watch.ready_deleted()) == 16
