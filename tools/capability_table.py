@@ -1,5 +1,7 @@
 """docs/capabilities.md, from what the built-in backends answer."""
 
+from pathlib import Path
+
 from grove_backends.backends import schedulers
 from grove_backends.backends.core.capabilities import capabilities
 from grove_backends.backends.core.registry import load_registry
@@ -70,7 +72,8 @@ def capability_table() -> str:
             for backend in backends
         ],
     )
-    return "\n\n".join([_VERDICTS, verdicts, _RELEASES, releases, _AFFINITY])
+    runs = Path(__file__).with_name("real_runs.md").read_text(encoding="utf-8").rstrip()
+    return "\n\n".join([_VERDICTS, verdicts, _RELEASES, releases, runs, _AFFINITY])
 
 
 def _table(head: list[str], rows: list[list[str]]) -> str:
