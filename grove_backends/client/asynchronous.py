@@ -168,10 +168,10 @@ class AsyncClient:
             async with aclosing(to_the_end(*await self._connect(), name)) as steps:
                 while True:
                     try:
-                        async with asyncio.timeout_at(deadline):
+                        async with asyncio.timeout_at(deadline if last else None):
                             step, result = await anext(steps)
                     except TimeoutError:
-                        cause = f"after {timeout:g} s, {last or f'nothing is known of {name}'}"
+                        cause = f"after {timeout:g} s, {last}"
                         raise TimedOutError(Problem("", cause, "wait again")) from None
                     if step != last or result:
                         yield (last := step), _model(result) if result else None

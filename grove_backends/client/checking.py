@@ -23,6 +23,9 @@ _WRITTEN = ("name", "generateName", "namespace", "labels", "annotations", "owner
 
 def manifest(workload: Workload) -> dict[str, Any]:
     """The set as JSON data for `kubectl apply`, without defaults or what a cluster has added."""
+    if not isinstance(workload, PodCliqueSet | Mapping):
+        cause = f"expected a PodCliqueSet or a dict, found {type(workload).__name__}"
+        raise InvalidError(Problem("", cause, "for a file, pass what yaml.safe_load reads of it"))
     written = dump_changed(workload) if isinstance(workload, PodCliqueSet) else dict(workload)
     result = {"apiVersion": kinds.SET.api_version(), "kind": kinds.SET.kind} | written
     result.pop("status", None)

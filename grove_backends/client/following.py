@@ -113,6 +113,8 @@ def _of_job(owner: Obj) -> Progress:
     # A job whose edit is refused runs on, so only one that has not begun is given up.
     elif current and state == "Pending" and stalled.get("status") == "True":
         state, message = "Stalled", stalled.get("message", "")
+    elif not owner["spec"].get("replicas"):
+        message = "spec.replicas is 0, so it never starts; scale it to 1"
     elif not job:
         message = message or "the operator has yet to take it up"
     elif not message and (failure := job.get("lastFailure")):

@@ -19,7 +19,7 @@ from grove_backends.reports.snapshot import name_of, own_pods, polled
 # Each is a connection to the API server, and from there to a node.
 MOST_STREAMS = 500
 _BUFFERED_LINES = 1000
-_TRIES = 5
+_TRIES = 4
 _STAMPED = re.compile(rb"(\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[-+]\d\d:\d\d)) (.*)", re.DOTALL)
 
 
@@ -55,6 +55,7 @@ class Logs:
         self._clique, self._container = clique, container
         self._lines: asyncio.Queue[LogLine | BaseException | None] = asyncio.Queue(_BUFFERED_LINES)
         self._readers: dict[_Run, asyncio.Task[None]] = {}
+        self._last_look = False
         self._check_names()
 
     async def lines(self) -> AsyncGenerator[LogLine, None]:
@@ -84,7 +85,7 @@ class Logs:
 
     async def _find(self) -> None:
         try:
-            async for is_last, pods in polled(self._look):
+            async for self._last_look, pods in polled(self._look):
                 runs = [run for pod in pods for run in self._runs(pod)]
                 done = [run for run, task in self._readers.items() if task.done()]
                 for run in set(done) - set(runs):
@@ -96,7 +97,7 @@ class Logs:
                     self._readers[run] = reader = asyncio.create_task(self._read(run))
                     if not self._follow:
                         await reader
-                if is_last:
+                if self._last_look:
                     break
             await asyncio.gather(*self._readers.values())
             await self._lines.put(None)
@@ -156,11 +157,11 @@ class Logs:
                     await self._lines.put(error)
                     return
                 # One lost node must not end the logs of a job that is retried without it.
-                if failures == _TRIES:
+                if failures >= _TRIES and self._last_look:
                     text = f"(the rest of this log cannot be read: {error.message})"
                     await self._lines.put(LogLine(run.pod, run.container, text))
                     return
-            await asyncio.sleep(0.5 * 2**failures)
+            await asyncio.sleep(0.25 * 2 ** min(failures, _TRIES))
 
     async def _still_runs(self, run: _Run) -> bool:
         pod = await self._client.get(kinds.POD, self._namespace, run.pod)

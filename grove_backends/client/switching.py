@@ -36,7 +36,10 @@ async def foresee(
 def raise_if_refused(move: Obj) -> None:
     if refusal := move["refusal"]:
         cause = f"{move['name']} cannot move to {move['to']}, so nothing was changed"
-        raise InvalidError(Problem("", f"{cause}. {refusal['reason']}: {refusal['message']}", ""))
+        # The message ends with its own remedy, if there is one.
+        why, _, remedy = refusal["message"].partition("; ")
+        cause = f"{cause}. {refusal['reason']}: {why}"
+        raise InvalidError(Problem("", cause, remedy or "choose another backend"))
 
 
 async def set_label(

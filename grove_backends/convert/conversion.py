@@ -1,5 +1,6 @@
 """Converts all the documents of an input together, since some refer to others."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -95,7 +96,11 @@ def convert(objects: Sequence[Obj], check: Check) -> list[Converted]:
         with suppress(Hopeless):
             if not result.source:
                 _refuse_near_miss(obj, result.report)
-                result.objects = [pass_through(obj, drafts[_namespace(obj)], result.report)]
+                # An absent namespace is whichever one the input is applied to.
+                own = _namespace(obj)
+                near = [drafts[""], drafts[own]] if own else drafts.values()
+                beside = {key: draft for found in near for key, draft in found.items()}
+                result.objects = [pass_through(obj, beside, result.report)]
     for draft, result in finished:
         with suppress(Hopeless):
             if not draft.report.refusals:
@@ -148,9 +153,10 @@ def _refuse_twin(draft: Draft, others: Iterable[Draft]) -> None:
 def _refuse_near_miss(obj: Obj, report: Report) -> None:
     """Else a misspelt workload would pass through as some other kind."""
     group = obj["apiVersion"].rpartition("/")[0] or obj["apiVersion"]
+    letters = "".join(filter(str.isalpha, unicodedata.normalize("NFKC", obj["kind"]).lower()))
     for source in SOURCES:
         own_group = source.api_version.rpartition("/")[0]
-        same_kind = obj["kind"].lower() == source.kind.lower()
+        same_kind = letters == source.kind.lower()
         if same_kind and (source.kind != "Job" or nearest(group, [own_group])):
             cause = f"this is not a {source.title} that can be converted"
             remedy = f"use apiVersion {source.api_version} and kind {source.kind}"

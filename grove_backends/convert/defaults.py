@@ -1,5 +1,7 @@
 """Takes out of a pod spec what the API server would put back, as `kubectl get` shows it."""
 
+from collections.abc import Collection
+
 from grove_backends.api.types import Obj
 
 _POD: Obj = {
@@ -17,9 +19,10 @@ _PROBE = {"failureThreshold": 3, "periodSeconds": 10, "successThreshold": 1, "ti
 _FILE_MODE = {"defaultMode": 0o644}
 
 
-def without_defaults(pod_spec: Obj) -> Obj:
+def without_defaults(pod_spec: Obj, keep: Collection[str]) -> Obj:
     """Changes `pod_spec`, which has passed the check of its types."""
-    _drop(pod_spec, _POD | {"serviceAccount": pod_spec.get("serviceAccountName")})
+    defaults = {key: value for key, value in _POD.items() if key not in keep}
+    _drop(pod_spec, defaults | {"serviceAccount": pod_spec.get("serviceAccountName")})
     for volume in pod_spec.get("volumes", ()):
         for source in ("configMap", "secret", "downwardAPI", "projected"):
             _drop(volume.get(source, {}), _FILE_MODE)

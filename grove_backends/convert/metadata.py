@@ -47,8 +47,13 @@ def read_metadata(root: Fields, draft: Draft) -> None:
         metadata.approximate("finalizers", "they are left out, as nobody would remove them")
 
 
-def read_template(holder: Fields, key: str, name: str, draft: Draft) -> Role:
-    """Adds a role to the draft. If its pod spec is malformed, that is refused and left empty."""
+def read_template(
+    holder: Fields, key: str, name: str, draft: Draft, keep: Collection[str] = ()
+) -> Role:
+    """Adds a role to the draft. If its pod spec is malformed, that is refused and left empty.
+
+    `keep` are the fields of the pod spec for which the source has other defaults than Kubernetes.
+    """
     template = holder.child(key)
     metadata = template.child("metadata")
     for unused in ("name", "generateName", "namespace", "creationTimestamp"):
@@ -59,7 +64,7 @@ def read_template(holder: Fields, key: str, name: str, draft: Draft) -> Role:
     newer = newer_fields(draft.metadata["annotations"])
     found = check_type(written, "V1PodSpec", template.at("spec"), newer) if written else ()
     draft.report.refuse(*(problems := list(islice(found, 100))))
-    pod_spec = without_defaults(without_nulls(written)) if written and not problems else {}
+    pod_spec = without_defaults(without_nulls(written), keep) if written and not problems else {}
     tags, notes = metadata.strings("labels"), metadata.strings("annotations")
     draft.roles.append(role := Role(name, template.path, pod_spec, tags, notes))
     return role

@@ -36,7 +36,7 @@ def identity(reference: object) -> Identity | None:
 
 
 def pass_through(obj: Obj, drafts: Mapping[Identity, Draft], report: Report) -> Obj:
-    """`drafts` are those of the object's namespace."""
+    """`drafts` are those that may be in the object's namespace."""
     if not drafts:
         return obj
     obj = copy.deepcopy(obj)

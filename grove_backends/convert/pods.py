@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from grove_backends.api import labels, limits
 from grove_backends.api.problems import Problem, join_path, show
 from grove_backends.api.types import Obj
-from grove_backends.convert.draft import Counterpart, Draft, Label, Role
+from grove_backends.convert.draft import SET_NAME, Counterpart, Draft, Label, Role
 from grove_backends.convert.fields import Hopeless
 from grove_backends.convert.hosts import rewrite_hosts
 from grove_backends.convert.metadata import without_own_keys
@@ -52,7 +52,7 @@ def rewrite_pod(draft: Draft, role: Role) -> None:
     for kind in ("initContainers", "containers"):
         for index, container in enumerate(spec.get(kind, ())):
             where = f"{path}.{kind}[{index}]"
-            rewrite_hosts(draft, role, container, where)
+            rewrite_hosts(draft, role, container, where, _stems(role, container))
             _rewrite_variables(draft, role, container, where, is_init=kind == "initContainers")
     for item, where in _downward_files(spec, path):
         _rewrite_file(draft, role, item["fieldRef"], f"{where}.fieldRef.fieldPath")
@@ -60,6 +60,15 @@ def rewrite_pod(draft: Draft, role: Role) -> None:
         _rewrite_term(draft, term, where)
     for kind, term in role.affinity.items():
         spec.setdefault("affinity", {}).setdefault(kind, {}).setdefault(REQUIRED, []).append(term)
+
+
+def _stems(role: Role, container: Obj) -> Iterator[str]:
+    """The variables that hold the workload's name, or its leader's."""
+    for variable in container.get("env", ()):
+        wanted = variable.get("valueFrom", {}).get("fieldRef", {}).get("fieldPath", "")
+        mark = role.marks.get(match[2]) if (match := _KEY_OF_POD.fullmatch(wanted)) else None
+        if mark == SET_NAME or (isinstance(mark, str) and "$(" in mark):
+            yield variable["name"]
 
 
 def _rewrite_variables(

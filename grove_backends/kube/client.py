@@ -8,6 +8,7 @@ import builtins
 import itertools
 import os
 import random
+import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
@@ -480,6 +481,7 @@ class Client:
         cause = "timed out" if isinstance(error, TimeoutError) else str(error) or repr(error)
         if isinstance(error, aiohttp.ClientHttpProxyError):  # Its text has the proxy's password.
             cause = f"the proxy answered {error.status} {error.message}"
+        cause = re.sub(r" ssl:<[^>]*>", "", cause)
         return ApiError(0, "NoAnswer", f"no answer from {self.server}: {cause}")
 
 

@@ -21,33 +21,38 @@ from grove_backends.objects.conditions import find
 from grove_backends.objects.meta import labels_of, status_of
 from grove_backends.reports.snapshot import NO_CRDS, name_of
 
-_LIVE = "status.phase!=Succeeded,status.phase!=Failed"
+_NOT_FAILED = "status.phase!=Failed"
 _AT_REST = ("Suspended", "Succeeded", "Failed")
 
 
 @dataclass(frozen=True, slots=True)
-class LivePod:
+class GangPod:
     clique: str
     node: str | None
     ready: bool
     created_at: str
+    succeeded: bool = False
 
 
 async def read_fleet(
     client: Client, namespace: str | None, selector: str | None, registry: Registry
 ) -> Obj:
     """Two lists, whatever the number of gangs. `namespace` is None for all of them."""
-    pods: dict[tuple[str, str], list[LivePod]] = defaultdict(list)
+    pods: dict[tuple[str, str], list[GangPod]] = defaultdict(list)
 
     async def read_pods() -> None:
-        ours = {"labelSelector": f"{labels.MANAGED_BY}={labels.MANAGER}", "fieldSelector": _LIVE}
+        ours = {
+            "labelSelector": f"{labels.MANAGED_BY}={labels.MANAGER}",
+            "fieldSelector": _NOT_FAILED,
+        }
         async for page in client.pages(kinds.POD, namespace, ours):
             for pod in page["items"]:
                 tags, metadata = labels_of(pod), pod["metadata"]
                 ready = find(pod, "Ready").get("status") == "True"
                 node, created_at = pod["spec"].get("nodeName"), metadata["creationTimestamp"]
-                live = LivePod(tags.get(labels.CLIQUE, ""), node, ready, created_at)
-                pods[metadata["namespace"], tags.get(labels.PODGANG, "")].append(live)
+                succeeded = status_of(pod).get("phase") == "Succeeded"
+                found = GangPod(tags.get(labels.CLIQUE, ""), node, ready, created_at, succeeded)
+                pods[metadata["namespace"], tags.get(labels.PODGANG, "")].append(found)
 
     listed = client.list(kinds.GANG, namespace, label_selector=selector)
     gangs, failure = await asyncio.gather(listed, read_pods(), return_exceptions=True)
@@ -61,7 +66,7 @@ async def read_fleet(
 
 
 def fleet(
-    gangs: Sequence[Obj], pods: dict[tuple[str, str], list[LivePod]], registry: Registry, now: float
+    gangs: Sequence[Obj], pods: dict[tuple[str, str], list[GangPod]], registry: Registry, now: float
 ) -> Obj:
     @cache
     def has_queues(name: str) -> bool:
@@ -90,11 +95,14 @@ def _order(gang: Obj) -> tuple[str, str, int, str]:
     return gang["metadata"]["namespace"], labels_of(gang).get(labels.PART_OF, name), len(name), name
 
 
-def _row(gang: Obj, view: Gang, pods: Sequence[LivePod], now: float) -> Obj:
+def _row(gang: Obj, view: Gang, pods: Sequence[GangPod], now: float) -> Obj:
     status, tags = status_of(gang), labels_of(gang)
     state = status.get("phase", "Pending")
     each = {role.name: gpus(role.shape.requests) for role in view.roles}
     sizes = {role["name"]: len(role.get("podReferences", ())) for role in gang["spec"]["podgroups"]}
+    for pod in (pod for pod in pods if pod.succeeded and sizes.get(pod.clique)):
+        sizes[pod.clique] -= 1
+    pods = [pod for pod in pods if not pod.succeeded]
     bound = [pod for pod in pods if pod.node]
     since = None if state in _AT_REST else _waiting_since(gang, pods)
     return {
@@ -117,7 +125,7 @@ def _row(gang: Obj, view: Gang, pods: Sequence[LivePod], now: float) -> Obj:
     }
 
 
-def _waiting_since(gang: Obj, pods: Sequence[LivePod]) -> str | None:
+def _waiting_since(gang: Obj, pods: Sequence[GangPod]) -> str | None:
     """For a gang that is short of its minimum, since it fell short. Else for its oldest spare."""
     ready, created_at = find(gang, "Ready"), str(gang["metadata"]["creationTimestamp"])
     if ready.get("status") == "True":
@@ -139,7 +147,9 @@ def _totals(rows: Sequence[Obj]) -> list[Obj]:
             "gangs": len(members),
             "waitingGangs": sum(row["waitingSince"] is not None for row in members),
             "placedGpus": sum(row["placedGpus"] for row in members),
-            "waitingGpus": sum(max(0, row["gpus"] - row["placedGpus"]) for row in members),
+            "waitingGpus": sum(
+                max(0, row["gpus"] - row["placedGpus"]) for row in members if row["waitingSince"]
+            ),
             "longestWaitSeconds": max(row["waitedSeconds"] or 0 for row in members),
         }
         for (backend, queue), members in sorted(by_queue.items())

@@ -9,7 +9,7 @@ import pytest
 from grove_backends.api import labels
 from grove_backends.cli.gangs import duration
 from grove_backends.objects.clock import seconds
-from grove_backends.reports.fleet import LivePod, fleet
+from grove_backends.reports.fleet import GangPod, fleet
 from grove_backends.reports.placement import placement
 from grove_backends.sandbox import BlockingSandbox, Options
 from grove_backends.testing.cluster import Cluster
@@ -53,7 +53,7 @@ def test_the_queue(backend, policy, queue):
     assert row_of(gang(backend, schedulingPolicy=policy))["queue"] == queue
 
 
-RUNS, SPARE = LivePod("a", "node", True, T0), LivePod("a", None, False, T2)
+RUNS, SPARE = GangPod("a", "node", True, T0), GangPod("a", None, False, T2)
 WAITS = {"waiting": {"reason": "NoRoom"}}
 
 
@@ -64,9 +64,10 @@ WAITS = {"waiting": {"reason": "NoRoom"}}
         (gang(status=WAITS), [SPARE], (5, 0, 8)),
         (gang(ready="True", status=WAITS), [RUNS, SPARE], (5, 4, 8)),
         (gang(ready="True"), [RUNS, RUNS], (None, 8, 8)),
+        (gang(ready="True"), [RUNS, GangPod("a", "node", False, T0, True)], (None, 4, 4)),
         (gang(status={"phase": "Suspended"}), [], (None, 0, 0)),
     ],
-    ids=["short of its minimum", "resumed", "a spare", "whole", "suspended"],
+    ids=["short of its minimum", "resumed", "a spare", "whole", "one has succeeded", "suspended"],
 )
 def test_the_wait_and_the_gpus(podgang, pods, expected):
     row = row_of(podgang, *pods)

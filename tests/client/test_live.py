@@ -180,3 +180,22 @@ def test_the_asynchronous_client_and_the_blocking_one_inside_its_loop(client, cl
 def test_a_cluster_that_is_not_there(tmp_path):
     with grove.Client(kubeconfig=tmp_path / "absent") as client, pytest.raises(grove.ClusterError):
         client.get("s")
+
+
+def test_a_job_with_no_replica_says_why_it_waits(client):
+    client.submit(job(clique("a")) | {"spec": {**job(clique("a"))["spec"], "replicas": 0}})
+    with pytest.raises(grove.TimedOutError, match=r"spec\.replicas is 0"):
+        client.wait("s", timeout=0)
+
+
+def test_logs_go_on_after_an_outage_with_no_line_twice(bare_sandbox, bare_cluster, start_operator):
+    start_operator()
+    with grove.Client(bare_cluster.namespace, kubeconfig=bare_cluster.kubeconfig) as client:
+        client.submit(job(clique("a", annotations={LOG: "one\ntwo"})))
+        lines = (line.text for line in client.logs("s"))
+        assert list(islice(lines, 2)) == ["one", "two"]
+
+        bare_sandbox.restart_api_server()
+        say(bare_cluster, "s-0-a-0", "one\ntwo\nthree")
+
+        assert next(lines) == "three"

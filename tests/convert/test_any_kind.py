@@ -137,6 +137,8 @@ def saying(text):
         ("job", "--to=w-0.net", "--to=w-0-job-0.w-0"),
         ("jobset", "tcp://w-a-1-0.w:1", "tcp://w-0-a-1-a-0.w-0:1"),
         ("jobset", "ping w-a-$(J)-${i}.w.ns.svc", "ping w-0-a-$(J)-a-${i}.w-0.ns.svc"),
+        ("jobset", "${TO:-w-a-0-0.w}", "${TO:-w-0-a-0-a-0.w-0}"),
+        ("pytorch", "w-master-0.ns.svc", "w-0-group-0-master-0.w-0.ns.svc"),
         ("volcano", "w-a-0.w", "w-0-a-0.w-0"),
         (
             "pytorch",
@@ -155,13 +157,29 @@ def test_old_addresses_are_rewritten(kind, old, new):
     assert not [field for field in outcome.fields("approximated") if "command" in field]
 
 
-@pytest.mark.parametrize("text", ["rank=${HOSTNAME##*-}", "$(hostname)", "host=w-a-", "w-a-0-0"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("rank=${HOSTNAME##*-}", "hostname | cut -d- -f3", "os.environ['HOSTNAME']"),
+        *("cat /etc/hostname", "${MASTER_ADDR%%.*}", "$(JOB)-master-0", "leader.${JOB}"),
+        *("host=w-worker-", "s3://w-worker-0/out", "w-worker-1.log"),
+    ],
+)
 def test_code_that_may_count_on_a_pods_name_gets_a_warning(text):
-    outcome = Outcome(saying(text)["jobset"][0])
+    name = from_field("JOB", f"metadata.labels['{KUBEFLOW}job-name']")
+    harmless = "--out=/runs/$(JOB)-a --hostname=$(hostname -i) $(JOB)"
 
-    path = "spec.replicatedJobs[0].template.spec.template.spec.containers[0].command[0]"
-    assert outcome.fields("approximated") == {path}
-    assert command_of(outcome, "a") == [text]
+    outcome = Outcome(pytorch(own=template(command=[text, harmless], env=[name])))
+
+    warned = {field.rpartition(".")[2] for field in outcome.fields("approximated")}
+    assert warned == {"command[0]"}
+    assert command_of(outcome, "master") == [text, harmless]
+
+
+def test_a_probes_host_is_rewritten():
+    own = template(readinessProbe={"tcpSocket": {"host": "w-master-0", "port": 1}})
+    (container,) = Outcome(pytorch(own=own)).cliques["worker"]["spec"]["podSpec"]["containers"]
+    assert container["readinessProbe"]["tcpSocket"]["host"] == "w-0-group-0-master-0.w-0"
 
 
 def test_the_sources_variables_come_first_and_win_as_they_did():
@@ -225,7 +243,7 @@ NAMED = template(metadata={"labels": {"app.kubernetes.io/name": "llm"}})
     ],
 )
 def test_a_service_selects_the_same_pods(source, selector, expected):
-    outcome = Outcome(service(selector), source)
+    outcome = Outcome(service(selector, namespace="default"), source)
 
     wanted = outcome.one("Service")["spec"]["selector"].items()
     pods = outcome.pods.items()
@@ -236,7 +254,7 @@ def test_a_service_selects_the_same_pods(source, selector, expected):
     "other", [service({f"{LWS}name": "another"}), service({f"{LWS}name": "w"}, namespace="else")]
 )
 def test_the_service_of_another_workload_is_left_alone(other):
-    assert Outcome(lws(), other).one("Service") == other
+    assert Outcome(lws(metadata={"namespace": "own"}), other).one("Service") == other
 
 
 def test_an_affinity_to_its_own_pods_follows_them():
@@ -296,7 +314,7 @@ def test_long_names_are_shortened_and_stay_apart():
     [
         ([lws(), job()], "metadata.name"),
         ([jobset() | {"apiVersion": "jobset.x-k8s.io/v1alpha1"}], "apiVersion"),
-        ([pytorch() | {"kind": "PytorchJob"}], "kind"),
+        ([pytorch() | {"kind": "PytorchJob."}], "kind"),
         ([job(template=template(args=["x" * limits.BYTES_PER_OBJECT]))], ""),
         ([job()] * (limits.WORKLOADS_PER_CONVERSION + 1), ""),
     ],

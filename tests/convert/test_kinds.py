@@ -360,6 +360,31 @@ def test_a_volcano_job_stays_on_volcano_in_its_queue_and_tier():
     assert {pod["spec"]["schedulerName"] for pod in outcome.pods.values()} == {"volcano"}
 
 
+def test_a_tasks_own_scheduler_wins_even_if_it_is_the_default():
+    own = template(pod={"schedulerName": "default-scheduler"})
+    (pod,) = Outcome(volcano(task("a", template=own))).pods.values()
+    assert pod["spec"]["schedulerName"] == "default-scheduler"
+
+
+STAGES = replicated("a"), replicated("b", dependsOn=[{"name": "a", "status": "Complete"}])
+
+
+@pytest.mark.parametrize(
+    ("source", "field"),
+    [
+        (jobset(*STAGES, **on_failure()), "spec.failurePolicy.maxRestarts"),
+        (
+            job(backoffLimit=1, template=template(pod={"restartPolicy": "OnFailure"})),
+            "spec.backoffLimit",
+        ),
+        (volcano(policies=[{"event": "PodFailed", "action": "TerminateJob"}]), "spec.policies"),
+        (lws(group={"restartPolicy": "None"}), "spec.leaderWorkerTemplate.restartPolicy"),
+    ],
+)
+def test_a_failure_that_is_handled_otherwise_is_an_approximation(source, field):
+    assert Outcome(source).fields("approximated") == {field}
+
+
 GROUP, JOB = "spec.leaderWorkerTemplate", "spec.replicatedJobs[0].template.spec"
 REFUSED = [
     (lws(group={"volumeClaimTemplates": [{}]}), f"{GROUP}.volumeClaimTemplates"),

@@ -10,7 +10,6 @@ from grove_backends.convert.hosts import rename_pods
 from grove_backends.convert.metadata import read_manager, read_suspend, read_template
 
 KEY = "batch.kubernetes.io/"
-WHOLE = "the failure of one pod now restarts all of them"
 # Kubernetes puts these on a Job, its template and its pods.
 NAMES, UIDS = (f"{KEY}job-name", "job-name"), (f"{KEY}controller-uid", "controller-uid")
 _DEFAULT_BACKOFF_LIMIT = 6
@@ -33,6 +32,8 @@ def convert(spec: Fields, draft: Draft) -> None:
     job = read_job(spec, "job", draft, indexed=False)
     role = job.role
     role.marks |= dict.fromkeys(NAMES, SET_NAME)
+    if job.backoff_limit and role.replicas > 1:
+        spec.approximate("backoffLimit", retried_whole(role))
     if job.completions > role.replicas:
         _in_stages(job, draft)
     draft.settle_roles(spec.at("parallelism"))
@@ -46,6 +47,11 @@ def convert(spec: Fields, draft: Draft) -> None:
     draft.origins["spec.runPolicy.podFailurePolicy"] = spec.at("podFailurePolicy")
     if (subdomain := role.pod_spec.get("subdomain")) and role in draft.roles:
         rename_pods(draft, role, f"{draft.name}-", subdomain)
+
+
+def retried_whole(role: Role) -> str:
+    what = "loss" if role.pod_spec.get("restartPolicy") == "OnFailure" else "failure"
+    return f"the {what} of one pod now restarts all, even those that had succeeded"
 
 
 def _in_stages(job: Job, draft: Draft) -> None:
@@ -82,8 +88,6 @@ def read_job(spec: Fields, name: str, draft: Draft, *, indexed: bool) -> Job:
         role.marks[f"{KEY}job-completion-index"] = POD_INDEX
 
     limit = spec.number("backoffLimit", "runPolicy.backoffLimit", _DEFAULT_BACKOFF_LIMIT)
-    if limit and role.replicas > 1 and role.pod_spec.get("restartPolicy") == "Never":
-        spec.approximate("backoffLimit", WHOLE)
     for field in ("backoffLimitPerIndex", "maxFailedIndexes"):
         spec.unsupported(field, "a set retries all its pods together", "use backoffLimit")
     spec.unsupported(

@@ -11,7 +11,7 @@ from grove_backends.convert.failures import ANY_FAILURE, NO_LIMIT, add_rule, on_
 from grove_backends.convert.fields import Fields
 from grove_backends.convert.hosts import INDEX, rename
 from grove_backends.convert.metadata import read_manager, read_suspend, without_own_keys
-from grove_backends.convert.sources.batch import NAMES, WHOLE, Job, read_job
+from grove_backends.convert.sources.batch import NAMES, Job, read_job, retried_whole
 from grove_backends.convert.topology import keep_exclusive
 
 KEY, ALPHA_KEY = "jobset.sigs.k8s.io/", "alpha.jobset.sigs.k8s.io/"
@@ -155,9 +155,11 @@ def _failure(policy: Fields, draft: Draft, jobs: list[_Replicated], roles: dict[
     # Each run of the JobSet could take this many failures of one Job's pods.
     tries = max(job.job.backoff_limit for job in jobs) + 1
     draft.run_policy["backoffLimit"] = limit = min((restarts + 1) * tries - 1, NO_LIMIT)
+    if restarts and any(role.depends_on for role in draft.roles):
+        cause = "a restart now repeats only the stage that failed, and not those before it"
+        policy.approximate("maxRestarts", cause)
     for job in (job.job for job in jobs if job.job.backoff_limit):
-        in_place = job.role.pod_spec["restartPolicy"] == "OnFailure"
-        how = "a lost pod now restarts all of them" if in_place else WHOLE
+        how = retried_whole(job.role)
         job.spec.approximate("backoffLimit", f"{how}, and all share a backoffLimit of {limit}")
 
     rules = [_rule(entry, draft, roles) for entry in policy.children("rules", most=20)]

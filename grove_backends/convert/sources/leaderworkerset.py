@@ -46,6 +46,9 @@ def convert(spec: Fields, draft: Draft) -> None:
     restart = template.choice("restartPolicy", "the group's restartTogether", _RESTARTS)
     if restart.startswith("Recreate"):
         group.fields["restartTogether"] = "OnContainerRestart"
+    elif worker:
+        cause = "a group that lacks a pod for 4 hours is now restarted whole"
+        template.approximate("restartPolicy", cause, "raise the set's terminationDelay if need be")
     after_start = draft.metadata["annotations"].pop(
         key := f"{KEY}experimental-recreate-group-after-start", None
     )

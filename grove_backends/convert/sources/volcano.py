@@ -44,7 +44,7 @@ def convert(spec: Fields, draft: Draft) -> None:
 
 
 def _read_task(task: Fields, name: str, scheduler: str, draft: Draft) -> Role:
-    role = read_template(task, "template", name, draft)
+    role = read_template(task, "template", name, draft, keep=("schedulerName", "dnsPolicy"))
     role.replicas = task.number("replicas", "the clique's replicas", 0)
     role.minimum = task.optional_number("minAvailable", "the clique's minAvailable")
     if role.minimum == 0 and role.replicas:

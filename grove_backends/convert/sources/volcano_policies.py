@@ -114,7 +114,7 @@ def _as_job(spec: Fields, draft: Draft, policies: list[_Policy], retries: int) -
         draft.run_policy["backoffLimit"] = NO_LIMIT
         cause = f"nothing limited restarts, so backoffLimit is {NO_LIMIT}; a lost pod restarts all"
         spec.approximate("policies", cause, "set a limit")
-    elif not ending:
+    elif not {policy.event for policy in policies} >= {_FAILED, _EVICTED}:
         spec.approximate("policies", "the job now fails as soon as one pod fails or is lost")
     if not draft.deciding and any((r.minimum or r.replicas) < r.replicas for r in draft.roles):
         spec.approximate("minAvailable", "every pod must now succeed, and not just this many")
