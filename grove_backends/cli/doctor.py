@@ -67,9 +67,10 @@ def command(
     if namespace is not None:
         namespace_name(namespace)
     left: list[str] = []
+    caught: list[int] = []
 
     async def run() -> Report:
-        _stop_on_termination()
+        _stop_on_termination(caught)
         async with connected(kubeconfig, context) as client:
             where = namespace or client.namespace
             request = Request(
@@ -82,7 +83,7 @@ def command(
     except NoSuchNamespace as missing:
         raise Failure(plain(f"namespace {missing} does not exist; name another with -n")) from None
     except asyncio.CancelledError:
-        raise typer.Exit(128 + signal.SIGTERM) from None
+        raise typer.Exit(128 + caught[0]) from None
     finally:
         for message in left:
             open_console(stderr=True).print(line(("left behind: ", "red"), message))
@@ -113,11 +114,18 @@ def _queue(registry: Registry, pair: str) -> tuple[str, str]:
     return _backend(registry, backend, "--queue"), queue
 
 
-def _stop_on_termination() -> None:
-    """As on Ctrl-C, so that a cancelled CI job also removes its canaries."""
-    if task := asyncio.current_task():
-        with suppress(NotImplementedError):  # On Windows.
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+def _stop_on_termination(caught: list[int]) -> None:
+    """As on Ctrl-C, so that a cancelled CI job or a lost terminal also removes its canaries."""
+    task = asyncio.current_task()
+
+    def stop(number: int) -> None:
+        caught.append(number)
+        if task:
+            task.cancel()
+
+    with suppress(NotImplementedError, AttributeError):  # On Windows.
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, stop, number)
 
 
 def _as_json(report: Report, states: Counter[str], left: list[str], dry_run: bool) -> Obj:

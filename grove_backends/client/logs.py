@@ -85,7 +85,8 @@ class Logs:
 
     async def _find(self) -> None:
         try:
-            async for self._last_look, pods in polled(self._look):
+            async for is_last, pods in polled(self._look):
+                self._last_look = is_last
                 runs = [run for pod in pods for run in self._runs(pod)]
                 done = [run for run, task in self._readers.items() if task.done()]
                 for run in set(done) - set(runs):

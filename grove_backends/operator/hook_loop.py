@@ -57,10 +57,15 @@ class HookLoop:
         raise HookFailed(f"backend {name} failed in {hook}: no answer in {limit:g} s", "timeout")
 
 
+def has_gang_names(state: GangState) -> bool:
+    names = state.namespace, state.podgang, state.name
+    return all(isinstance(name, str) and _NAME.fullmatch(name) for name in names)
+
+
 def checked_state(found: object) -> GangState:
     if not isinstance(found, GangState):
         raise BackendError(f"it returned {type(found).__name__}, not a GangState")
     names = found.namespace, found.podgang, found.name
-    if not all(isinstance(name, str) and _NAME.fullmatch(name) for name in names):
+    if not has_gang_names(found):
         raise BackendError(f"it returned a GangState of {names!r}, which are not a gang's names")
     return GangState(*names, bool(found.ready), str(found.message)[:_LONGEST_MESSAGE])

@@ -7,7 +7,6 @@ finds those whose PodGang has gone meanwhile, so no finalizer is needed.
 import asyncio
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from grove_backends.api import labels
@@ -22,7 +21,7 @@ from grove_backends.objects.clock import backoff
 from grove_backends.objects.writes import Call
 from grove_backends.operator import pacing
 from grove_backends.operator.cache import Cache
-from grove_backends.operator.hook_loop import HookFailed, HookLoop, checked_state
+from grove_backends.operator.hook_loop import HookFailed, HookLoop, checked_state, has_gang_names
 from grove_backends.operator.keys import Key
 from grove_backends.operator.metrics import Metrics
 from grove_backends.plan.world import Prepared
@@ -32,6 +31,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 # The backend, and a gang's namespace, PodGang and name.
 _Id = tuple[str, str, str, str]
+# After so many failed reports in a row, even the gangs that were ready are asked about again.
+_DOUBTED_AT = 3
 _NOT_ENDED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
@@ -131,17 +132,23 @@ class Hooks:
         return result
 
     async def _follow(self, loop: HookLoop) -> None:
-        backend = loop.backend
+        backend, failures = loop.backend, 0
         while True:
             self._overtaken[backend.name].clear()
             if reports := defines(backend, "report_gangs"):
-                with suppress(HookFailed):
+                try:
                     states = await self._call(loop, "report_gangs", _checked_states)
+                except HookFailed:
+                    failures += 1
+                else:
+                    failures = 0
                     self._take_report(backend.name, states)
             for id_, known in self._of(backend.name):
                 if self._cache.gangs().get(*id_[1:3]) is None:
                     self.request([Call("release_gang", backend.name, known.state, None)])
-                elif known.gang and not (reports or known.state.ready or id_ in self._busy):
+                    continue
+                unheard = not known.state.ready and (failures or not reports)
+                if known.gang and id_ not in self._busy and (unheard or failures == _DOUBTED_AT):
                     # Only another prepare can tell, and the next plan then asks for one.
                     self._set(id_, known._replace(gang=None))
             await asyncio.sleep(backend.report_seconds)
@@ -187,4 +194,6 @@ class Hooks:
 
 
 def _checked_states(found: Iterable[object]) -> list[GangState]:
-    return [checked_state(state) for state in found]
+    """The service may hold other people's entries too, under names that no gang can have."""
+    ours = (s for s in found if not isinstance(s, GangState) or has_gang_names(s))
+    return [checked_state(state) for state in ours]

@@ -185,7 +185,11 @@ def started(cluster, *arguments):
 
 
 @pytest.mark.parametrize(
-    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
+    "number",
+    [
+        signal.SIGINT,
+        *(pytest.param(n, marks=pytest.mark.slow) for n in (signal.SIGTERM, signal.SIGHUP)),
+    ],
 )
 def test_an_interrupted_canary_cleans_up(cluster, unserved, number):
     with started(cluster, *unserved) as (process, pods):

@@ -3,6 +3,8 @@
 import pytest
 
 from grove_backends.api import labels
+from grove_backends.backends import GangState
+from grove_backends.operator.hooks import _checked_states
 from grove_backends.sandbox.processes import free_ports
 from tests.support.invariants import Invariants
 from tests.support.moves import waiting
@@ -103,6 +105,23 @@ def test_a_service_that_is_down_costs_no_pod(cluster, acting, service):
         service.is_down = False
         cluster.wait_for_pods(3, f"{labels.BACKEND}=reservations")
         cluster.wait_for("pcs", "running", lambda s: "is broken" not in str(s["status"]))
+
+
+def test_the_audit_notices_an_outage_although_nothing_calls_for_a_gang(cluster, acting, service):
+    cluster.apply(reserving())
+    cluster.wait_for_pods(2)
+    before, service.is_down = uids(cluster), True
+
+    cluster.wait_for("pcs", "s", lambda s: "preparation is broken" in str(s["status"]))
+
+    service.is_down = False
+    cluster.wait_for("pcs", "s", lambda s: "is broken" not in str(s["status"]))
+    assert uids(cluster) == before
+
+
+def test_a_report_may_hold_entries_of_other_people():
+    ours, theirs = GangState("ml", "s-0", "s-0-0"), GangState("ml", "Manual_1", "Manual_1")
+    assert _checked_states([theirs, ours]) == [ours]
 
 
 def test_a_gang_is_released_only_after_its_last_pod(cluster, acting, service):

@@ -1,12 +1,17 @@
 """The backends that a set's `schedulingPolicy.fallback` leaves to one of its gangs."""
 
+from grove_backends.objects.meta import status_of
 from grove_backends.plan.cliqueset.accepted import Accepted
+from grove_backends.plan.cliqueset.layout import Layout
 from grove_backends.plan.gang.model import Gang, asking_for
 
 
-def remaining_fallbacks(accepted: Accepted, gang: Gang) -> list[str]:
+def remaining_fallbacks(layout: Layout, gang: Gang) -> list[str]:
     """Only those after the present one, so a gang never returns to a backend that it has left."""
-    known = gang.record.fallback
+    accepted, known = layout.accepted, gang.record.fallback
+    # An extra replica is what shows that the target of a switch can run the set.
+    if layout.is_extra and status_of(layout.owner).get("switch", {}).get("state", "Done") != "Done":
+        return []
     if not accepted.fallback or gang.was_scheduled or (known and known.placed):
         return []
     order = [*dict.fromkeys([accepted.backend, *accepted.fallback_backends])]

@@ -83,7 +83,7 @@ def observe_replica(
         order = parents[gang.name] = Parents(accepted, laid_out)
         manifest = podgang_manifest(layout, laid_out, order, set_domain, world, kept=repacked.kept)
         newest[gang.name] = draft(manifest, world)
-        reviews[gang] = review(gang, newest[gang.name], remaining_fallbacks(accepted, gang))
+        reviews[gang] = review(gang, newest[gang.name], remaining_fallbacks(layout, gang))
         awaited, losses = order.awaited(gang.roles), losses_of(gang, observed)
         for clique, role in zip(laid_out.cliques, gang.roles, strict=True):
             lost = losses.get(role.name, ())

@@ -42,7 +42,7 @@ def switch_status(
         elif kept_back and all(gang.backend != gang.requested for gang in moving):
             state, message = "Blocked", ": ".join(filter(None, kept_back[1:]))
         elif accepted.job:
-            state, message = "Moving", "a job that has started moves with its next attempt"
+            state, message = "Moving", "a job moves with its next attempt, or a resume"
         elif accepted.on_delete:
             state, message = "Moving", "under OnDelete a gang moves once all its pods are deleted"
         else:

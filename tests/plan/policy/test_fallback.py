@@ -116,6 +116,18 @@ def test_a_switch_takes_it_off_its_fallback():
     assert (where(scene), scene.spec()["fallback"]) == ("kueue", {"placed": True})
 
 
+def test_the_extra_of_a_switch_does_not_fall_back_and_so_nothing_that_serves_is_moved():
+    surge = {"maxSurge": 1, "maxUnavailable": 0}
+    scene = settled(pcs(clique("a", 2), backend="kai", strategy=surge, **policy("kai")))
+    before = scene.uids()
+    scene.advance_pod = lambda name: None
+
+    scene.with_backend("volcano").run().after(9999).run()
+
+    assert where(scene, "s-1") == "volcano"
+    assert before.items() <= scene.uids().items()
+
+
 def test_a_gang_that_its_user_has_labelled_stays():
     scene = settled(SET, EVERYONE)
     scene.patch(kinds.GANG, BASE, {"metadata": {"labels": {labels.BACKEND: "volcano"}}})
