@@ -122,12 +122,15 @@ def bare_cluster(bare_sandbox_client):
 
 @pytest.fixture
 def start_operator(request):
-    """Starts operators that end with the test; on `bare_sandbox`, unless given a kubeconfig."""
+    """Starts operators that end with the test; on `bare_sandbox`, unless given a kubeconfig.
+
+    The release knows no audit, so it is started with `patient=False`.
+    """
     with ExitStack() as operators:
 
-        def start(kubeconfig=None, **options):
+        def start(kubeconfig=None, *, patient=True, **options):
             kubeconfig = kubeconfig or request.getfixturevalue("bare_sandbox").operator_kubeconfig
-            if not isinstance(config := options.get("config") or {}, Path):
+            if patient and not isinstance(config := options.get("config") or {}, Path):
                 options["config"] = PATIENT | config
             operator = operators.enter_context(Operator(kubeconfig, **options))
             request.node.stash.setdefault(OPERATOR_LOGS, []).append((operator, 0))

@@ -211,6 +211,8 @@ def series():
     metrics.gang_scheduled("kai", 1)
     metrics.gang_switched("kai", "volcano")
     metrics.reviewed("podcliquesets", "allowed")
+    metrics.hook_called("reservations", "prepare_gang", "success")
+    metrics.broken_promises.count = lambda: {("kai", "queue"): 1}
     metrics.gangs.count = lambda: {("kai", "Running"): 1}
     samples = (sample for family in metrics.registry.collect() for sample in family.samples)
     return {sample.name: set(sample.labels) for sample in samples}

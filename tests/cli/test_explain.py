@@ -135,13 +135,14 @@ def test_forbidden_and_without_the_right_to_read_events(sandbox, cluster, operat
 def gang(name, reason=None):
     wait = reason and {"reason": reason, "message": f"because of {reason}"}
     counts = {"pods": 2, "minimum": 2, "placed": 0, "ready": 0 if reason else 2, "heldBack": 0}
-    counts |= {"extraPods": 0, "inExtraGroupReplica": False, "presence": "Staying"}
+    counts |= {"extraPods": 0, "inExtraGroupReplica": False, "presence": "Staying", "finished": 0}
     return {
         "name": name,
         "phase": "Pending" if reason else "Running",
         "ready": not reason,
         "backend": "kai",
         "requestedBackend": "kai",
+        "fellBackFrom": None,
         "waiting": wait,
         "schedulerObjects": [],
         "cliques": [
@@ -156,12 +157,13 @@ def drawn(reasons, gangs=10, **options):
             "index": i,
             "extra": False,
             "belowPartition": False,
+            "attempt": None,
             "gangs": [gang(f"s-{i}-{j}", reason) for j in range(gangs)],
         }
         for i, reason in enumerate(reasons)
     ]
     report = dict.fromkeys(("waiting", "switch", "updateWaitsFor", "conditions", "events"), ())
-    report |= {"paused": False, "partition": 0}
+    report |= {"paused": False, "partition": 0, "job": None, "laterStages": {}}
     report |= {"name": "s", "namespace": "n", "backend": "kai", "observed": True}
     report |= {"replicas": replicas, "desiredReplicas": len(reasons), "availableReplicas": 0}
     console = Console(width=200)

@@ -15,7 +15,7 @@ def test_a_running_set_that_a_newer_rule_refuses_keeps_its_pods_and_can_be_edite
     )
     main = {"name": "main", "image": "app:1", "resources": {"requests": GPU}}
     manifest = pcs(clique("a", 2, pod={"containers": [main]}))
-    old = start_operator(env=release.env, **here)
+    old = start_operator(env=release.env, patient=False, **here)
     cluster.apply(manifest)
     cluster.wait_for_pods(2, of_set("s"))
     wait_at_rest(cluster, "s")

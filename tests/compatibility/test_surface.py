@@ -27,6 +27,11 @@ KNOWN = {
     "configuration": "options of kueue.defaultQueue defaults to 'default'",
     "chart": "values.webhook.certManager.enabled may be boolean",
 }
+# Defaults that gave a wrong result. docs/operations.md says what an upgrade does about each.
+CORRECTED = {
+    # Kueue picks the nodes itself for such a queue, and our pod affinity could contradict it.
+    "options of kueue.topologyAware defaults to False",
+}
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +49,7 @@ def test_nothing_is_taken_away_and_nothing_more_is_required(surfaces, part):
     released, ours = (surface[part] for surface in surfaces)
     assert KNOWN[part] in released["offers"]
 
-    assert sorted(set(released["offers"]) - set(ours["offers"])) == []
+    assert sorted(set(released["offers"]) - set(ours["offers"]) - CORRECTED) == []
     assert [
         f"{owner} requires {name}"
         for owner, before in released["demands"].items()

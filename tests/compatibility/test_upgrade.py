@@ -233,7 +233,7 @@ def test_an_upgrade_and_a_rollback_restart_no_pod_and_finish_what_was_begun(
     with ExitStack() as stack:
         admin = stack.enter_context(Cluster(own_sandbox.kubeconfig))
         proxy = stack.enter_context(FaultProxy(own_sandbox.operator_kubeconfig))
-        first = start_operator(proxy.kubeconfig, env=release.env)
+        first = start_operator(proxy.kubeconfig, env=release.env, patient=False)
         quiet, busy = (stack.enter_context(admin.fresh_namespace()) for _ in range(2))
         changing = changes()
 
@@ -275,7 +275,7 @@ def test_an_upgrade_and_a_rollback_restart_no_pod_and_finish_what_was_begun(
         assert not release.wrote(second.log())
 
         # The release ends them. A rollback leaves the newer CRDs in place.
-        with handed_over(second, env=release.env) as third:
+        with handed_over(second, env=release.env, patient=False) as third:
             until_all(busy, changing, lambda c: c.is_up(busy, c.is_new), "every pod to be replaced")
         for change in changing:
             if change.target:
