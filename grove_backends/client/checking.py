@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from grove_backends.api.admission import review_binding
 from grove_backends.api.base import dump_changed
 from grove_backends.api.errors import InvalidError
 from grove_backends.api.podcliqueset import PodCliqueSet
@@ -53,7 +54,6 @@ def validate(
     `config` is the operator's configuration file.
     """
     # The planner takes a moment to load, and most users of the client never need it.
-    from grove_backends.api.admission import review_binding
     from grove_backends.backends.cluster import Cluster
     from grove_backends.plan.preview import preview
 

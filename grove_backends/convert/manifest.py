@@ -25,9 +25,12 @@ def manifest(draft: Draft) -> Obj:
     spec = {"replicas": draft.replicas, **present(draft.spec)}
     if draft.run_policy is not None:
         some = len(draft.deciding) < len(draft.roles)
-        deciding = {"successCliques": [role.name for role in draft.deciding] if some else None}
-        retries = {"backoffLimit": draft.run_policy.get("backoffLimit") or None}
-        spec["runPolicy"] = present(deciding | retries | draft.run_policy | retries)
+        others = dict(draft.run_policy)
+        first = {
+            "successCliques": [role.name for role in draft.deciding] if some else None,
+            "backoffLimit": others.pop("backoffLimit", 0) or None,
+        }
+        spec["runPolicy"] = present(first | others)
     return {
         "apiVersion": kinds.SET.api_version(),
         "kind": kinds.SET.kind,

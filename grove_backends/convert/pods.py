@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from grove_backends.api import labels, limits
 from grove_backends.api.problems import Problem, join_path, show
 from grove_backends.api.types import Obj
+from grove_backends.backends.marks import PREFERRED, REQUIRED
 from grove_backends.convert.draft import SET_NAME, Counterpart, Draft, Label, Role
 from grove_backends.convert.fields import Hopeless
 from grove_backends.convert.hosts import rewrite_hosts
 from grove_backends.convert.metadata import without_own_keys
 from grove_backends.convert.selectors import concerns, keys_of, new_key, plain_key, rewritten
+from grove_backends.plan.gang.pod import label_path
 
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _KEY_OF_POD = re.compile(r"metadata\.(labels|annotations)\['(.*)'\]")
 # The operator gives pods its own values of these.
 _TAKEN = (labels.NAME, labels.COMPONENT, labels.PART_OF, labels.MANAGED_BY)
@@ -121,7 +121,7 @@ def _follow(draft: Draft, role: Role, reference: Obj, path: str) -> Counterpart:
         cause = f"the set's pods have nothing that says what {show(key)} did"
         draft.report.refuse(Problem(path, cause, "use one of the GROVE_ variables"))
     elif isinstance(counterpart, Label):
-        reference["fieldPath"] = f"metadata.labels['{counterpart.key}']"
+        reference["fieldPath"] = label_path(counterpart.key)
         draft.report.map(path, reference["fieldPath"])
     else:
         draft.report.map(path, "a constant")
@@ -159,5 +159,5 @@ def _terms(spec: Obj, path: str) -> Iterator[tuple[Obj, str]]:
         affinity, where = spec.get("affinity", {}).get(kind, {}), f"{path}.affinity.{kind}"
         for index, term in enumerate(affinity.get(REQUIRED, ())):
             yield term, f"{where}.{REQUIRED}[{index}]"
-        for index, weighted in enumerate(affinity.get(_PREFERRED, ())):
-            yield weighted["podAffinityTerm"], f"{where}.{_PREFERRED}[{index}].podAffinityTerm"
+        for index, weighted in enumerate(affinity.get(PREFERRED, ())):
+            yield weighted["podAffinityTerm"], f"{where}.{PREFERRED}[{index}].podAffinityTerm"

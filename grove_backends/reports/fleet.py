@@ -99,7 +99,7 @@ def _row(gang: Obj, view: Gang, pods: Sequence[GangPod], now: float) -> Obj:
     status, tags = status_of(gang), labels_of(gang)
     state = status.get("phase", "Pending")
     each = {role.name: gpus(role.shape.requests) for role in view.roles}
-    sizes = {role["name"]: len(role.get("podReferences", ())) for role in gang["spec"]["podgroups"]}
+    sizes = {role.name: role.replicas for role in view.roles}
     for pod in (pod for pod in pods if pod.succeeded and sizes.get(pod.clique)):
         sizes[pod.clique] -= 1
     pods = [pod for pod in pods if not pod.succeeded]
