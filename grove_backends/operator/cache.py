@@ -16,6 +16,7 @@ from grove_backends.kube.informer import Informer
 from grove_backends.objects import kinds
 from grove_backends.objects.kinds import Kind
 from grove_backends.operator import pacing
+from grove_backends.operator.censuses import Censuses
 from grove_backends.operator.departed import Departed
 from grove_backends.operator.facts import Facts, Watches
 from grove_backends.operator.keys import Key, is_misfiled, own_key, pod_key
@@ -71,6 +72,7 @@ class Cache:
             index=lambda pod: [pod_key(pod)],
             on_change=self._pod_changed,
         )
+        self.censuses = Censuses(self.pods.indexed)
         self.departed = Departed()
         self.nodes = Nodes(client, self._node_relabelled)
         self.quotas = Quotas(client, namespaces, lambda key: notify(key, False))
@@ -229,7 +231,8 @@ class Cache:
         lost |= bool(new and new.crashes and (old is None or old.crashes != new.crashes))
         if old and (new is None or new.uid != old.uid):
             self.departed.add(old)
-        for key in {pod_key(pod) for pod in (old, new) if pod}:
+        for key, name in {(pod_key(pod), pod.name) for pod in (old, new) if pod}:
+            self.censuses.note(key, name)
             self._changed(key, urgent=lost)
         if (pod := new or old) and is_misfiled(pod):
             clique = self._always[kinds.CLIQUE].get(pod.namespace, pod.owner_name)

@@ -10,8 +10,10 @@ from grove_backends.api.types import Obj
 from grove_backends.objects import kinds
 from grove_backends.operator.keys import Key, key_by_labels, own_key
 from grove_backends.plan.gang.rendering import is_handwritten
+from grove_backends.plan.gang.roster import References
 
 _LARGE_CLIQUE_BYTES = 4096
+_LARGE_ROLE = 32
 
 
 class _PodSpec(dict[str, Any]):
@@ -20,6 +22,10 @@ class _PodSpec(dict[str, Any]):
 
 # Opened, a podSpec can be twenty times its text, and thousands of cliques have the same.
 _open_pod_specs: WeakValueDictionary[bytes, _PodSpec] = WeakValueDictionary()
+
+
+# By namespace and role. Most changes of a PodGang leave them as they were, and as they were read.
+_references: WeakValueDictionary[tuple[str, str], References] = WeakValueDictionary()
 
 
 class Packed(NamedTuple):
@@ -38,6 +44,8 @@ class Packed(NamedTuple):
     # What a PodClique or a scaling group asks for, and the group's name in the template.
     replicas: int = 0
     group: str = ""
+    # The `podReferences` of a PodGang's large roles, by position. `text` then lacks them.
+    references: tuple[tuple[int, References], ...] = ()
 
     def open(self) -> Obj:
         obj: Obj = orjson.loads(self.text)
@@ -47,6 +55,8 @@ class Packed(NamedTuple):
             if (shared := _open_pod_specs.get(self.pod_spec)) is None:
                 shared = _open_pod_specs[self.pod_spec] = _PodSpec(orjson.loads(self.pod_spec))
             obj["spec"]["podSpec"] = shared
+        for position, listed in self.references:
+            obj["spec"]["podgroups"][position]["podReferences"] = listed
         return obj
 
 
@@ -87,8 +97,24 @@ def _shared(names: tuple[str, ...]) -> list[str]:
 def pack_gang(gang: Obj) -> Packed:
     if is_handwritten(gang):
         return _pack(gang, own_key("podgang", gang))
-    groups = gang["spec"].get("podgroups", ())
-    return _pack(gang, key_by_labels(gang), sum(len(g.get("podReferences", ())) for g in groups))
+    groups, named, large = [*gang["spec"].get("podgroups", ())], 0, []
+    for position, group in enumerate(groups):
+        named += len(listed := group.get("podReferences", ()))
+        if len(listed) >= _LARGE_ROLE:
+            large.append(
+                (position, _read_once(gang["metadata"]["namespace"], group["name"], listed))
+            )
+            groups[position] = {**group, "podReferences": []}
+    if not large:
+        return _pack(gang, key_by_labels(gang), named)
+    rest = {**gang, "spec": {**gang["spec"], "podgroups": groups}}
+    return _pack(rest, key_by_labels(gang), named)._replace(references=tuple(large))
+
+
+def _read_once(namespace: str, role: str, listed: list[Obj]) -> References:
+    if (known := _references.get((namespace, role))) is None or known != listed:
+        known = _references[namespace, role] = References(role, namespace, listed)
+    return known
 
 
 def _pack(obj: Obj, key: Key | None, named_pods: int = 0) -> Packed:

@@ -40,9 +40,7 @@ class Reader:
         The costly part, opening them, is left to the function, which any thread may call.
         """
         cache, key = self._cache, self._key
-        pods = dict(cache.pods.indexed(key).items())
-        if self._hidden_pods:
-            pods = self._hidden_pods | pods
+        read_pods, hidden_pods = cache.censuses.snapshot(key), dict(self._hidden_pods)
         packed, quotas = cache.objects(key), cache.quotas.of(key.namespace)
         reserved = cache.quotas.reserved(key.namespace) if quotas else {}
         departed = cache.departed.of(key)
@@ -54,7 +52,7 @@ class Reader:
             return replace(
                 learnt,
                 objects=objects,
-                pods=pods,
+                pods={**hidden_pods, **read_pods()} if hidden_pods else read_pods(),
                 fetched=self._fetched,
                 quotas=quotas,
                 reserved=reserved,

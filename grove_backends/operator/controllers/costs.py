@@ -1,4 +1,4 @@
-"""Whether a key is too large to plan on the event loop, judged without opening an object."""
+"""What a key costs to plan, judged without opening an object."""
 
 from grove_backends.objects import kinds
 from grove_backends.operator import pacing
@@ -24,6 +24,12 @@ def is_large_replica(cache: Cache, key: Key, accepted: Accepted) -> bool:
         copies = max(part.copies, scaled.get(name, 0))
         cost += copies * (part.pods + _cost(part.cliques, part.bytes))
     return cost > pacing.LARGE_PLAN
+
+
+def pods_to_look_at(cache: Cache, key: Key) -> int:
+    """About how many the key's next plan classifies. A gang counts as two."""
+    gangs = len(cache.gangs().indexed(key))
+    return min(len(cache.pods.indexed(key)), cache.censuses.unsettled(key) + 2 * gangs)
 
 
 def is_large_set(cache: Cache, key: Key) -> bool:

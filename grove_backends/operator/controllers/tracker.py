@@ -10,6 +10,7 @@ from grove_backends.objects import kinds
 from grove_backends.objects.meta import is_deleted
 from grove_backends.objects.writes import Plan
 from grove_backends.operator import pacing
+from grove_backends.operator.controllers import costs
 from grove_backends.operator.controllers.base import Context
 from grove_backends.operator.executor import Executor, Planner
 from grove_backends.operator.keys import Key
@@ -119,7 +120,7 @@ class SetTracker:
 
     def _delay(self, key: Key) -> float:
         if key.kind != "set":
-            return pacing.replica_delay(len(self._cache.pods.indexed(key)))
+            return pacing.replica_delay(costs.pods_to_look_at(self._cache, key))
         running = self._running(key)
         return pacing.set_delay(running.replicas if running else 0)
 

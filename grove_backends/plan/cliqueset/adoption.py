@@ -21,6 +21,7 @@ from grove_backends.objects.meta import (
 from grove_backends.objects.writes import Plan, witness
 from grove_backends.plan.cliqueset.children import clique_manifest, group_manifest
 from grove_backends.plan.cliqueset.layout import CliqueLayout, GroupLayout, Layout
+from grove_backends.plan.gang.census import unsettled
 from grove_backends.plan.gang.observed import Observed
 from grove_backends.plan.gang.pod import Pod
 from grove_backends.plan.gang.pod_names import index_of_pod, stored_extras, stored_names
@@ -48,7 +49,7 @@ class Orphans:
             if (found := [obj for obj in observed.of(kind).values() if _is_ours(kind, obj)])
         }
         self._pods: dict[str, list[Pod]] = defaultdict(list)
-        for pod in observed.pods.values():
+        for pod in unsettled(observed.pods):
             if not pod.owner_uid and _is_our_pod(pod):
                 self._pods[pod.labels.clique].append(pod)
 

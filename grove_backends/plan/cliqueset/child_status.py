@@ -75,7 +75,7 @@ def plan_clique_status(
     replicas = max(
         own.filled + len(own.outgoing) + held_back, min(role.placed, own.size) if role.extras else 0
     )
-    unbound = () if role.bound == role.filled else role.members.values()
+    unbound = () if role.bound == role.filled else role.unsettled()
     gated = sum(bool(m.pod.trouble and m.pod.trouble[0] == "Gated") for m in unbound)
     has_nodes = role.placed >= role.minimum
     scheduled = "SufficientScheduledPods" if has_nodes else "InsufficientScheduledPods"

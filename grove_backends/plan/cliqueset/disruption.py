@@ -30,6 +30,7 @@ from grove_backends.plan.cliqueset.extras import Extras, stored_extras
 from grove_backends.plan.cliqueset.layout import Layout
 from grove_backends.plan.cliqueset.summary import BudgetStanding, Summary
 from grove_backends.plan.gang.attendance import has_crashed
+from grove_backends.plan.gang.census import count_serving
 from grove_backends.plan.gang.model import Role, State
 from grove_backends.plan.gang.observed import Observed, Waiting
 from grove_backends.plan.policy.replica import Clique, Group, Replica
@@ -52,7 +53,7 @@ def with_budget_standing(
     if not (layout.accepted.template.disruption_budget and summary.serving):
         return summary
     # As the disruption controller counts: by labels, whoever owns the pod.
-    healthy = sum(pod.ready and pod.live for pod in observed.pods.values())
+    healthy = count_serving(observed.pods)
     filling = not observed.refusals and any(write.verb != "status" for write in plan.writes)
     coming = sum(_coming(plan, clique.role, filling=filling) for clique in replica.cliques())
     intact = replica.available and _outlasts_restarts(replica)
@@ -64,7 +65,7 @@ def _coming(plan: Plan, role: Role, *, filling: bool) -> int:
     """The pods that are about to be Ready. Uncounted, each would then admit one more eviction."""
     if role.ready == role.size:
         return 0
-    unready = (member.pod for member in role.members.values() if not member.pod.ready)
+    unready = (member.pod for member in role.unsettled() if not member.pod.ready)
     starting = sum(
         not plan.reached(max(pod.created_at, pod.bound_at) + PATIENCE_SECONDS)
         for pod in unready

@@ -7,6 +7,7 @@ from grove_backends.api.types import Obj
 from grove_backends.objects import kinds
 from grove_backends.objects.meta import is_deleted, owner_reference
 from grove_backends.objects.writes import Plan, Write
+from grove_backends.plan.gang.census import unsettled
 from grove_backends.plan.gang.observed import Observed
 
 _PATCHES_PER_PLAN = 500
@@ -38,7 +39,7 @@ def _patches(scratch: Plan, owner: Obj, observed: Observed) -> Iterator[Write]:
                 fixed = [{**block, **r} if r["uid"] in owners else r for r in references]
                 scratch.patch(kind, obj, {"metadata": {"ownerReferences": fixed}})
                 yield scratch.writes.pop()
-    for pod in observed.pods.values():
+    for pod in unsettled(observed.pods):
         if not pod.blocks_owner_deletion and pod.deleted_at is None and pod.owner_uid in owners:
             fixed = [owner_reference(owners[pod.owner_uid]), *pod.other_owners]
             scratch.patch_pod(pod, {"ownerReferences": fixed, "resourceVersion": pod.version})

@@ -113,7 +113,7 @@ class NewPods:
     def _is_whole(self, batch: Sequence[Place]) -> bool:
         """A cohort that has no pod yet waits until all of its first pods can be created."""
         id_, roles = batch[0].cohort, self.gang.roles
-        if any(member.cohort == id_ for member in self.gang.members()):
+        if any(member.cohort == id_ for member, _ in self.gang.tally()):
             return True
         (cohort,) = (cohort for cohort in self.gang.epoch.cohorts if cohort.id == id_)
         return len(batch) >= sum(cohort.minimums.get(role.name, 0) for role in roles)

@@ -40,9 +40,7 @@ def losses_of(gang: Gang, observed: Observed) -> Mapping[str, Sequence[Loss]]:
 
 
 def restarts_of(role: Role) -> int:
-    return sum(
-        member.pod.crashes.restarts for member in role.members.values() if member.pod.crashes
-    )
+    return sum(member.pod.crashes.restarts for member in role.unsettled() if member.pod.crashes)
 
 
 def has_crashed(gang: Gang, role: Role) -> bool:
@@ -116,7 +114,7 @@ def _next_entry(gang: Gang, role: Role, withdrawn: Collection[str], placed: bool
     request = role.request
     if not (request.owner or request.in_job):
         return _NOBODY
-    pending = {i: m.pod for i, m in role.members.items() if m.state is State.PENDING}
+    pending = {m.pod_index or 0: m.pod for m in role.unsettled() if m.state is State.PENDING}
     bound = _expected(gang, role, placed).union(role.members, role.finished).difference(pending)
     created = () if placed else (i for i, pod in pending.items() if pod.uid not in withdrawn)
     before, restarts = _entry(gang, role).restarts, None

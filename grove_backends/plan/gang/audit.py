@@ -83,14 +83,12 @@ class _Audit:
 
     def _admission(self, role: Role) -> Iterator[_Broken]:
         """Pods that are alike are checked once, so a large role costs little more than a small."""
-        members = role.members.values()
-        for sample in {
-            (id(m.pod.admitted), m.cohort, m.template_hash): m for m in members
-        }.values():
+        samples = {(id(m.pod.admitted), m.cohort, m.template_hash): m for m, _ in role.tally()}
+        for sample in samples.values():
             if (admitted := sample.pod.admitted) is None or sample.cohort not in self.cohorts:
                 continue
             for promise, fault in self._faults(role, sample, admitted):
-                pods = [m.pod for m in members if _alike(m, sample)]
+                pods = [m.pod for m in role.members.values() if _alike(m, sample)]
                 if promise != GATES or self._lasts(min(pod.created_at for pod in pods)):
                     yield promise, f"pod {_first(pods).name} {fault}"
 
@@ -131,16 +129,15 @@ class _Audit:
         gang = self.gang
         if not gang.holds_nodes or all(role.bound == role.filled for role in gang.roles):
             return
-        bound: dict[int | None, list[Pod]] = defaultdict(list)
         pending: dict[int | None, list[tuple[str, Pod]]] = defaultdict(list)
         placed: Counter[tuple[int | None, str]] = Counter()
         for role in gang.roles:
-            for member in role.members.values():
+            for member, count in role.tally():
                 if member.pod.node:
-                    bound[member.cohort].append(member.pod)
-                    placed[member.cohort, role.name] += 1
+                    placed[member.cohort, role.name] += count
                 else:
                     pending[member.cohort].append((role.name, member.pod))
+        started = {id_ for id_, _ in placed}
         for id_, (cohort, translation) in self.cohorts.items():
             promised = any(
                 (found.requirement, found.verdict) == (asks.ALL_OR_NOTHING, "enforced")
@@ -148,38 +145,46 @@ class _Audit:
             )
             least = cohort.minimums
             needed = [p for role, p in pending[id_] if placed[id_, role] < least.get(role, 0)]
-            if promised and needed and (pods := bound[id_]) and self._was_left_behind(needed, pods):
+            if promised and needed and id_ in started and (pods := self._ahead_of(needed, id_)):
                 yield (
                     asks.ALL_OR_NOTHING,
                     f"pod {_first(pods).name} has a node, while {_first(needed).name}, which must "
                     "start with it, has none; check that the scheduler's gang plug-in is on",
                 )
 
-    def _was_left_behind(self, needed: list[Pod], bound: list[Pod]) -> bool:
-        """Not if it replaces a pod of a gang that was whole, nor while pods are being bound."""
-        first, last = min(pod.bound_at for pod in bound), max(pod.bound_at for pod in bound)
-        created_at = min(pod.created_at for pod in needed)
+    def _ahead_of(self, needed: list[Pod], cohort: int) -> list[Pod]:
+        """The cohort's bound pods, if they have left the `needed` behind.
+
+        Not if those replace pods of a gang that was whole, nor while pods are being bound.
+        """
+        created_at, bound = min(pod.created_at for pod in needed), []
+        for member in self.gang.members():
+            if member.cohort == cohort and member.pod.node:
+                if self.gang.was_scheduled and member.pod.bound_at <= created_at:
+                    return []
+                bound.append(member.pod)
+        last = max(pod.bound_at for pod in bound)
         # Times are in whole seconds.
-        was_there = created_at < first if self.gang.was_scheduled else created_at <= last + 1
-        return was_there and self._lasts(last)
+        return bound if created_at <= last + 1 and self._lasts(last) else []
+
+    def _is_through(self, pod: Pod) -> bool:
+        gate = self.backend.scheduling_gate
+        return bool(pod.admitted and (pod.node or (gate and gate not in pod.admitted.gates)))
 
     def _objects(self) -> Iterator[_Broken]:
-        gate, through = self.backend.scheduling_gate, defaultdict(list)
-        for member in self.gang.members():
-            pod = member.pod
-            if pod.admitted and (pod.node or (gate and gate not in pod.admitted.gates)):
-                through[member.cohort].append(pod)
+        through = {member.cohort for member, _ in self.gang.tally() if self._is_through(member.pod)}
         for id_, (_, translation) in self.cohorts.items():
             places = [(kind, obj["metadata"]["name"]) for kind, obj in translation.objects]
             stored = [obj for kind, name in places if (obj := self.objects.get(kind, {}).get(name))]
-            if not (through[id_] and places and len(stored) == len(places)):
+            if not (id_ in through and places and len(stored) == len(places)):
                 continue
             rendered = [obj for _, obj in translation.objects]
             if not (broken := audit_objects(self.world.registry, self.backend, rendered, stored)):
                 continue
             # An object that was made again knows nothing of the pods from before it.
             made = max(seconds(obj["metadata"].get("creationTimestamp")) for obj in stored)
-            pods = [pod for pod in through[id_] if pod.created_at >= made]
+            own = (member.pod for member in self.gang.members() if member.cohort == id_)
+            pods = [pod for pod in own if self._is_through(pod) and pod.created_at >= made]
             changes = (seconds(found.get("lastTransitionTime")) for found in conditions(stored))
             if pods and self._lasts(max([min(p.bound_at or p.created_at for p in pods), *changes])):
                 for promise, why in broken.items():

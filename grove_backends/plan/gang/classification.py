@@ -2,20 +2,27 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from grove_backends.api.podgang import Cohort, Epoch
+from grove_backends.plan.gang.census import Likeness, Mask, OwnPods, indices_in
 from grove_backends.plan.gang.hashes import hash_by_age, hash_of_role, is_recorded
 from grove_backends.plan.gang.model import (
     Classified,
     Finished,
+    Members,
     Role,
     RoleRequest,
     RoleStatus,
     State,
     incarnation,
+    settled_member,
 )
 from grove_backends.plan.gang.pod import CLIQUE_LABELS, Pod, PodLabels
+from grove_backends.plan.gang.roster import Roster
+
+# Settled members, each with how many it stands for.
+_Samples = Sequence[tuple[Classified, int]]
 
 
 @dataclass(slots=True)
@@ -59,6 +66,36 @@ class Classifier:
     def role(
         self, pod_names: Mapping[int, str], pods: Mapping[str, Pod], extras: Sequence[int] = ()
     ) -> Role:
+        if not (isinstance(pod_names, Roster) and isinstance(pods, OwnPods)):
+            return self._counted(pod_names, *self._one_by_one(pod_names, pods, ()), extras)
+        alike = self._needing_nothing(pod_names, pods)
+        samples = [
+            (settled_member(pods[pod_names[next(indices_in(mask))]]), mask.bit_count())
+            for mask in alike.values()
+        ]
+        named = pod_names.apart_from(sum(alike.values()))
+        unsettled, others, finished = self._one_by_one(named, pods.apart_from(alike), samples)
+        role = self._counted(pod_names, unsettled, others, finished, extras, samples)
+        return replace(role, members=Members(pod_names, pods, samples, named.keys(), unsettled))
+
+    def _needing_nothing(self, roster: Roster, pods: OwnPods) -> dict[Likeness, Mask]:
+        """The settled pods that are members, up to date and rightly labelled."""
+        request = self.request
+        if self.retired or self.retired_pods or request.strays:
+            return {}
+        return {
+            likeness: named
+            for likeness, mask in pods.alike.items()
+            if (likeness.clique, likeness.labels.template_hash) == (request.name, request.latest)
+            and likeness.offset in (None, request.offset)
+            and self._is_sound(likeness.labels)
+            and (named := mask & roster.usual)
+        }
+
+    def _one_by_one(
+        self, pod_names: Mapping[int, str], pods: Mapping[str, Pod], settled: _Samples
+    ) -> tuple[dict[int, Classified], list[Classified], dict[int, Finished]]:
+        """The members, the other pods and the finished indices."""
         members: dict[int, Classified] = {}
         others, finished, mislabelled = [], {}, {}
         sound: dict[PodLabels, bool] = {}
@@ -85,11 +122,12 @@ class Classifier:
             else:
                 mislabelled[index] = pod
         if mislabelled:
-            members.update(self._mislabelled(mislabelled, members))
+            members.update(self._mislabelled(mislabelled, members, settled))
+            members = {index: members[index] for index in pod_names if index in members}
         if named < len(pods):
-            taken = set(pod_names.values())
-            others += [self._other(pod, None) for name, pod in pods.items() if name not in taken]
-        return self._counted(pod_names, members, others, finished, extras)
+            unnamed = sorted(pods.keys() - pod_names.values())
+            others += [self._other(pods[name], None) for name in unnamed]
+        return members, others, finished
 
     def _counted(
         self,
@@ -98,7 +136,9 @@ class Classifier:
         others: Sequence[Classified],
         finished: Mapping[int, Finished],
         extras: Sequence[int],
+        settled: _Samples = (),
     ) -> Role:
+        serving = len(finished) + sum(count for _, count in settled)
         request, latest, strays = self.request, self.request.latest, self.request.strays
         states = [member.state for member in members.values()]
         outdated = [m for m in members.values() if m.template_hash != latest or m.pod.uid in strays]
@@ -117,9 +157,11 @@ class Classifier:
             outdated_finished=[]
             if request.in_job
             else [i for i, done in finished.items() if done.template_hash != latest],
-            template_hash=hash_of_role(request, self.status.templates, members, outdated),
-            bound=len(states) - states.count(State.PENDING) + len(finished),
-            ready=states.count(State.READY) + len(finished),
+            template_hash=hash_of_role(
+                request, self.status.templates, outdated, has_members=bool(members or settled)
+            ),
+            bound=len(states) - states.count(State.PENDING) + serving,
+            ready=states.count(State.READY) + serving,
             failing=states.count(State.FAILING),
             extras=extras,
         )
@@ -150,11 +192,13 @@ class Classifier:
         )
 
     def _mislabelled(
-        self, pods: Mapping[int, Pod], members: Mapping[int, Classified]
+        self, pods: Mapping[int, Pod], members: Mapping[int, Classified], settled: _Samples
     ) -> Iterator[tuple[int, Classified]]:
         """A pod whose label names no cohort of the role is given one that lacks a pod."""
         cohorts = {index: pod.labels.cohort for index, pod in pods.items()}
         held = Counter([*cohorts.values(), *(member.cohort for member in members.values())])
+        for member, count in settled:
+            held[member.cohort] += count
         lacking = (
             id_
             for id_, cohort in self.cohorts.items()

@@ -43,7 +43,9 @@ def claim_on_vacancies(cohort: Cohort) -> tuple[bool, int]:
 
 def occupancy(role: Role, *leaving: State) -> Counter[int | None]:
     """How many members the role has in each cohort, and pods that are in the given states."""
-    held = Counter([member.cohort for member in role.members.values()])
+    held: Counter[int | None] = Counter()
+    for member, count in role.tally():
+        held[member.cohort] += count
     if leaving and role.others:
         held.update(other.cohort for other in role.others if other.state in leaving)
     return held
@@ -53,7 +55,7 @@ def unplaced_step(gang: Gang) -> Cohort | None:
     """The newest cohort of a Coherent update, until all its pods have nodes."""
     if (step := next((c for c in reversed(gang.epoch.cohorts) if c.step), None)) is None:
         return None
-    bound = sum(m.cohort == step.id and m.state is not State.PENDING for m in gang.members())
+    bound = sum(n for m, n in gang.tally() if m.cohort == step.id and m.state is not State.PENDING)
     return step if bound < sum(step.minimums.values()) else None
 
 
@@ -69,7 +71,7 @@ def keeps_earlier_policy(gang: Gang, renderer: Renderer) -> bool:
         for cohort in gang.epoch.cohorts
         if cohort.closed and cohort.policy and cohort.policy != renderer.policy
     }
-    return bool(earlier) and any(member.cohort in earlier for member in gang.members())
+    return bool(earlier) and any(member.cohort in earlier for member, _ in gang.tally())
 
 
 def _forget_deleted_pods(gang: Gang) -> Gang:

@@ -130,12 +130,10 @@ def _predecessors_run(gang: Gang) -> bool:
 
 
 def _open_to_spares(gang: Gang, translations: Mapping[int, Translation]) -> set[int]:
-    bound = Counter(
-        (role.name, member.cohort)
-        for role in gang.roles
-        for member in role.members.values()
-        if member.state is not State.PENDING
-    )
+    bound: Counter[tuple[str, int | None]] = Counter()
+    for role in gang.roles:
+        for member, count in role.tally():
+            bound[role.name, member.cohort] += count * (member.state is not State.PENDING)
     return {
         cohort.id
         for cohort in gang.epoch.cohorts

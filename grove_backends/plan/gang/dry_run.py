@@ -38,7 +38,7 @@ def is_strict(role: Role, template_hash: str) -> bool:
     """A field that the cluster would drop is refused, unless pods have run without it before."""
     status = status_of(role.request.owner)
     has_run = role.status.scheduled_once and status.get("currentPodTemplateHash") == template_hash
-    return not (has_run or any(m.template_hash == template_hash for m in role.members.values()))
+    return not (has_run or any(m.template_hash == template_hash for m, _ in role.tally()))
 
 
 class DryRuns:

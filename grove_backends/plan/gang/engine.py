@@ -100,7 +100,7 @@ def plan_gang(
     if may_delete:
         _delete_pods(plan, gang, orders, witnesses, hold if newest.blocker else None)
     for role in gang.roles:
-        for found in role.pods():
+        for found in (*role.unsettled(), *role.others):
             if found.mislabelled:
                 seen = witnesses.objects
                 repair_labels(plan, role, found, gang.epoch, translations, workload, seen)

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from grove_backends.api import labels
 from grove_backends.api.podgang import Cohort, Epoch
 from grove_backends.objects.meta import labels_of, number, status_of
+from grove_backends.plan.gang.census import OwnPods, unsettled
 from grove_backends.plan.gang.copies import find_copy
 from grove_backends.plan.gang.model import GangRequest, RoleStatus, incarnation
 from grove_backends.plan.gang.observed import Objects
@@ -21,8 +22,11 @@ from grove_backends.plan.gang.records import Record, read_record
 Votes = Counter[PodLabels]
 
 
-def votes_of(pods: Iterable[Pod]) -> Votes:
-    return Counter([pod.labels for pod in pods if pod.live])
+def votes_of(pods: Mapping[str, Pod]) -> Votes:
+    votes = Counter([pod.labels for pod in unsettled(pods) if pod.live])
+    for likeness, mask in pods.alike.items() if isinstance(pods, OwnPods) else ():
+        votes[likeness.labels] += mask.bit_count()
+    return votes
 
 
 def has_started(request: GangRequest, epoch: Epoch) -> bool:
@@ -125,7 +129,7 @@ def _backend(votes: Sequence[Votes]) -> str | None:
     for role in votes:
         for tags, n in role.items():
             totals[tags.backend] += n
-    return next((name for name, _ in totals.most_common() if name), None)
+    return max(filter(None, totals), key=lambda name: (totals[name], name), default=None)
 
 
 def _majority(votes: Iterable[tuple[int | None, int]]) -> int | None:

@@ -1,7 +1,7 @@
 """Which template each pod has. Its label counts only as far as the PodClique's status allows."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from grove_backends.api import labels
 from grove_backends.api.base import dump_changed, load
@@ -56,12 +56,13 @@ def hash_by_age(created_at: float, request: RoleRequest, templates: Templates) -
 def hash_of_role(
     request: RoleRequest,
     templates: Templates,
-    members: Mapping[int, Classified],
     outdated: Sequence[Classified],
+    *,
+    has_members: bool,
 ) -> str:
     """The template that the PodClique was last given."""
     given = _owner_label(request)
-    if not outdated and (members or request.owner is None or given == request.latest):
+    if not outdated and (has_members or request.owner is None or given == request.latest):
         return request.latest
     if is_recorded(given, templates):
         return given

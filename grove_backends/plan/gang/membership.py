@@ -10,7 +10,7 @@ from grove_backends.api.podgang import Cohort, Epoch
 from grove_backends.api.status import ScheduledOnce
 from grove_backends.objects.meta import status_of
 from grove_backends.objects.writes import Event
-from grove_backends.plan.gang import epochs
+from grove_backends.plan.gang import census, epochs
 from grove_backends.plan.gang.classification import Classifier
 from grove_backends.plan.gang.finished import read_finished, read_finished_in
 from grove_backends.plan.gang.hashes import read_templates
@@ -26,6 +26,7 @@ from grove_backends.plan.gang.pod_names import (
     with_adopted,
 )
 from grove_backends.plan.gang.records import Record
+from grove_backends.plan.gang.roster import Roster, roster_of
 
 
 def observe(
@@ -35,19 +36,15 @@ def observe(
     stuck_before: float,
 ) -> list[Gang]:
     """`objects` are the schedulers', by gang. A pod that no PodClique controls is ignored."""
-    by_owner: dict[str, dict[str, Pod]] = defaultdict(dict)
-    stuck = {}
-    for name, pod in pods.items():
-        by_owner[pod.owner_uid][name] = pod
-        if pod.deleted_at is not None and pod.deleted_at <= stuck_before:
-            stuck[name] = pod
+    by_owner = census.by_owner(pods)
+    stuck = {pod.name: pod for pod in census.unsettled(pods) if pod.is_stuck(stuck_before)}
     own = [
         [by_owner.pop(r.owner["metadata"]["uid"], {}) if r.owner else {} for r in request.roles]
         for request in requests
     ]
     by_owner.pop("", None)
     leftovers = defaultdict(list)
-    for pod in chain.from_iterable(found.values() for found in by_owner.values()):
+    for pod in sorted(chain.from_iterable(found.values() for found in by_owner.values())):
         leftovers[pod.labels.gang].append(pod)
     return [
         _observe(r, found, leftovers[r.name], objects.get(r.name, {}), stuck, stuck_before)
@@ -58,7 +55,7 @@ def observe(
 def under(gang: Gang, record: Record) -> Gang:
     """The gang as it will be seen once its PodGang stores `record`."""
     own = [{found.pod.name: found.pod for found in role.pods()} for role in gang.roles]
-    votes = [epochs.votes_of(pods.values()) for pods in own]
+    votes = [epochs.votes_of(pods) for pods in own]
     statuses = [role.status for role in gang.roles]
     classifiers = _classifiers(gang.request, record, statuses, votes, gang.stuck_before)
     roles = [
@@ -86,7 +83,7 @@ def _observe(
     stuck: Mapping[str, Pod],
     stuck_before: float,
 ) -> Gang:
-    votes = [epochs.votes_of(pods.values()) for pods in own]
+    votes = [epochs.votes_of(pods) for pods in own]
     every_pod = chain(*(pods.values() for pods in own), leftovers)
     record = epochs.read_or_recover(request, votes, every_pod, objects)
     statuses = [_read_status(role) for role in request.roles]
@@ -96,6 +93,9 @@ def _observe(
     roles, events, shrinks = [], [], False
     for role, classifier, pods in zip(request.roles, classifiers, own, strict=True):
         listed, finished = references.get(role.name, ()), classifier.finished
+        if (roster := roster_of(listed)) and _stays(roster, role, pods, stuck):
+            roles.append(classifier.role(roster, pods))
+            continue
         marked = stored_extras(role.name, listed)
         if any("index" in r for r in listed) or any(
             pod.adopted_index is not None for pod in pods.values()
@@ -120,6 +120,18 @@ def _observe(
         shrinks |= len(stored) > role.size
         roles.append(classifier.role(held, pods, extras))
     return _gang(request, record, roles, leftovers, shrinks, stuck_before, events)
+
+
+def _stays(
+    roster: Roster, role: RoleRequest, pods: Mapping[str, Pod], stuck: Mapping[str, Pod]
+) -> bool:
+    """Whether every index keeps the name that the PodGang has for it."""
+    return (
+        (len(roster), 0) == (role.size, role.extra)
+        and not any(map(roster.names, stuck))
+        and all(pod.adopted_index is None for pod in census.unsettled(pods))
+        and not any(pod.live or pod.phase == "Succeeded" for pod in roster.unnamed(pods))
+    )
 
 
 def _read_status(role: RoleRequest) -> RoleStatus:
@@ -157,7 +169,7 @@ def _gang(
     events: Sequence[Event],
 ) -> Gang:
     epoch = record.epoch
-    members = [member for role in roles for member in role.members.values()]
+    members = [member for role in roles for member, _ in role.tally()]
     others = [*(other.pod for role in roles for other in role.others), *leftovers]
     in_use: set[tuple[int | None, int | None]] = {
         (epoch.number, cohort) for cohort in {member.cohort for member in members}

@@ -1,8 +1,9 @@
 """A gang as one plan sees it. All of it is frozen."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from itertools import filterfalse
 from typing import NamedTuple
 
 from grove_backends.api.jobs import Run
@@ -92,6 +93,37 @@ class Classified(NamedTuple):
     cohort: int | None
     template_hash: str
     mislabelled: bool = False
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Members(Mapping[int, Classified]):
+    """Those of a large role. A settled one is classified only if it is asked for."""
+
+    pod_names: Mapping[int, str]
+    pods: Mapping[str, Pod]
+    # One of each likeness among the settled, and how many it stands for.
+    samples: Sequence[tuple[Classified, int]]
+    # The other indices, and the members among them.
+    other_indices: Set[int]
+    unsettled: Mapping[int, Classified]
+
+    def __getitem__(self, index: int) -> Classified:
+        if index in self.other_indices or index not in self.pod_names:
+            return self.unsettled[index]
+        return settled_member(self.pods[self.pod_names[index]])
+
+    def __iter__(self) -> Iterator[int]:
+        vacant = self.other_indices - self.unsettled.keys()
+        return filterfalse(vacant.__contains__, self.pod_names)
+
+    def __len__(self) -> int:
+        return len(self.pod_names) - len(self.other_indices) + len(self.unsettled)
+
+
+def settled_member(pod: Pod) -> Classified:
+    return Classified(
+        pod, State.READY, pod.index_label, pod.labels.cohort, pod.labels.template_hash
+    )
 
 
 class Finished(NamedTuple):
@@ -206,7 +238,19 @@ class Role:
     def vacant(self) -> list[int]:
         if self.filled == self.size:
             return []
-        return sorted(self.pod_names.keys() - self.members.keys() - self.finished.keys())
+        if isinstance(members := self.members, Members):
+            return sorted(members.other_indices - members.unsettled.keys() - self.finished.keys())
+        return sorted(self.pod_names.keys() - members.keys() - self.finished.keys())
+
+    def unsettled(self) -> Iterable[Classified]:
+        """Its members, less any that are known to be Ready, up to date and without a blemish."""
+        members = self.members
+        return (members.unsettled if isinstance(members, Members) else members).values()
+
+    def tally(self) -> list[tuple[Classified, int]]:
+        """Members, each with how many it stands for that differ in index, node and times alone."""
+        samples = self.members.samples if isinstance(self.members, Members) else ()
+        return [*samples, *[(member, 1) for member in self.unsettled()]]
 
     def pods(self) -> Iterator[Classified]:
         yield from self.members.values()
@@ -262,6 +306,10 @@ class Gang:
     def members(self) -> Iterator[Classified]:
         for role in self.roles:
             yield from role.members.values()
+
+    def tally(self) -> Iterator[tuple[Classified, int]]:
+        for role in self.roles:
+            yield from role.tally()
 
     def other_pods(self) -> Iterator[Pod]:
         for role in self.roles:

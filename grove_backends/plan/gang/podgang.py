@@ -9,10 +9,11 @@ from grove_backends.api.rules.sizes import cohort_bytes, role_bytes
 from grove_backends.api.types import Obj
 from grove_backends.backends.core.registry import Registry
 from grove_backends.backends.core.translation import Blocker, Translation
-from grove_backends.plan.gang.model import Gang
+from grove_backends.plan.gang.model import Gang, Role
 from grove_backends.plan.gang.pod_names import references
 from grove_backends.plan.gang.records import write_record
 from grove_backends.plan.gang.rendering import Renderer
+from grove_backends.plan.gang.roster import roster_of
 from grove_backends.plan.world import World
 
 
@@ -73,10 +74,12 @@ def _too_many_cohorts(gang: Gang, namespace: str, backend: str) -> Blocker | Non
 def podgang_of(gang: Gang, manifest: Obj, registry: Registry) -> Obj:
     metadata = manifest["metadata"]
     namespace = metadata["namespace"]
+    stored = gang.stored["spec"].get("podgroups", ()) if gang.stored else ()
+    listed = {group["name"]: group.get("podReferences") for group in stored}
     podgroups = [
         {
             **group,
-            "podReferences": references(role.name, namespace, role.pod_names, role.extras),
+            "podReferences": _references(role, namespace, listed.get(role.name)),
             **({"firstCohort": role.first_cohort} if role.first_cohort else {}),
         }
         for group, role in zip(manifest["spec"]["podgroups"], gang.roles, strict=True)
@@ -88,6 +91,13 @@ def podgang_of(gang: Gang, manifest: Obj, registry: Registry) -> Obj:
     }
     spec = {**manifest["spec"], "podgroups": podgroups, **write_record(gang.record)}
     return {**manifest, "metadata": {**metadata, "labels": tags}, "spec": spec}
+
+
+def _references(role: Role, namespace: str, listed: list[Obj] | None) -> list[Obj]:
+    """A list that is the stored one costs nothing to compare."""
+    if listed and roster_of(listed) is role.pod_names:
+        return listed
+    return references(role.name, namespace, role.pod_names, role.extras)
 
 
 def _scheduler_name(registry: Registry, backend: str) -> str:

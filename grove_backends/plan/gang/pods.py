@@ -84,8 +84,8 @@ def renumber(plan: Plan, role: Role, witnesses: Witnesses) -> None:
     """
     if (offset := role.request.offset) is None:
         return
-    for index, found in role.members.items():
-        text, wanted = found.pod.group_index_label, str(offset + index)
+    for found in role.unsettled():
+        text, wanted = found.pod.group_index_label, str(offset + (found.pod_index or 0))
         if text not in (None, wanted) and not found.mislabelled:
             patch = {"labels": {labels.GROUP_POD_INDEX: wanted}}
             plan.patch_pod(found.pod, patch, witnesses.objects, cause=(text, wanted))

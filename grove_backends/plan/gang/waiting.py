@@ -107,7 +107,7 @@ class Reasons:
             return None
         refusals, pods = self._observed.refusals, self._observed.pods
         vacant = [role.pod_names[index] for index in role.vacant()]
-        unready = [member for member in role.members.values() if member.state is not State.READY]
+        unready = [member for member in role.unsettled() if member.state is not State.READY]
         refused = (refusals.get((kinds.POD.kind, name)) for name in (vacant if refusals else ()))
         return foremost(
             [

@@ -49,7 +49,8 @@ def frees_room(replica: Replica) -> bool:
 def spares_without_nodes(replica: Replica) -> Spares:
     spares = _spares(replica, _lacking_successors(replica))
     lacking = [role for _, roles, _ in spares for role in roles if role.bound < role.size]
-    pods = [f.pod for role in lacking for f in role.pods() if f.pod.live and not f.pod.node]
+    found = (found for role in lacking for found in (*role.unsettled(), *role.others))
+    pods = [f.pod for f in found if f.pod.live and not f.pod.node]
     if any(pod.trouble for pod in pods):
         return Spares.UNPLACED
     return Spares.EXPECTED if pods or (lacking and not replica.gives_way) else Spares.NONE
@@ -89,7 +90,7 @@ def _stepping(replica: Replica) -> Iterator[Role]:
 
 
 def _head_start_ends(role: Role) -> float:
-    unbound = [m.pod.created_at for m in role.members.values() if m.state is State.PENDING]
+    unbound = [m.pod.created_at for m in role.unsettled() if m.state is State.PENDING]
     leaving = any(other.state in (State.RETIRED, State.TERMINATING) for other in role.others)
     return max(unbound) + HEAD_START_SECONDS if unbound and not leaving else float("inf")
 
@@ -106,7 +107,7 @@ def _spare_pods(gang: Gang, stepping: Container[Role]) -> Iterator[Intent]:
         if role.bound == role.size or (own is None and (role in stepping or not role.scheduled)):
             continue
         lacking.append(role)
-        pending = (m for m in role.members.values() if m.state is State.PENDING)
+        pending = (m for m in role.unsettled() if m.state is State.PENDING)
         if unbound := [m.pod for m in pending if own is None or m.cohort != own]:
             yield Replace(gang=gang, role=role, pods=unbound)
     if lacking:

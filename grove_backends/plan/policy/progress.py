@@ -68,7 +68,7 @@ def is_unproven(role: Role) -> bool:
     return role.bound > role.ready and any(
         member.state in (State.STARTING, State.FAILING)
         and member.template_hash == role.request.latest
-        for member in role.members.values()
+        for member in role.unsettled()
     )
 
 

@@ -58,7 +58,7 @@ def _failed(replica: Replica, clique: Clique) -> Iterator[Intent]:
 def _stranded(replica: Replica, clique: Clique) -> Iterator[Intent]:
     """The peers that a pod was to join are gone, or the domains that it may use are full."""
     holding = set(pin_text(clique.pins).split(","))
-    pending = [m.pod for m in clique.role.members.values() if m.state is State.PENDING]
+    pending = [m.pod for m in clique.role.unsettled() if m.state is State.PENDING]
     pods = {p.name: p for p in pending if p.pinned_to and not holding >= {*p.pinned_to.split(",")}}
     # One that waits at a gate would only lose its place in a queue.
     refused = (p for p in pending if p.trouble and p.trouble[0] == "Unschedulable")

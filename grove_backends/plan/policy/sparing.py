@@ -14,7 +14,7 @@ _LASTING = ("Crashing", "Image", "Unschedulable")
 
 def may_recover(roles: Sequence[Role]) -> bool:
     lacking = (role for role in roles if not role.available)
-    troubles = (member.pod.trouble for role in lacking for member in role.members.values())
+    troubles = (member.pod.trouble for role in lacking for member in role.unsettled())
     broken = any(trouble and trouble[0] in _LASTING for trouble in troubles)
     return not broken and any(role.ready for role in roles)
 

@@ -8,6 +8,6 @@ from grove_backends.plan.policy.replica import Replica
 
 def intents(replica: Replica) -> Iterator[Intent]:
     for clique in replica.cliques():
-        members = () if clique.awaited else clique.role.members.values()
+        members = () if clique.awaited else clique.role.unsettled()
         if waiting := [member.pod for member in members if member.pod.awaits_start]:
             yield Start(clique.gang, waiting)
