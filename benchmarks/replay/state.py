@@ -62,7 +62,7 @@ class State:
 
     def store(self, plural: str, obj: Obj, change: str = "MODIFIED") -> Obj:
         self.version += 1
-        obj = merged(obj, {"metadata": {"resourceVersion": str(self.version)}})
+        obj = obj | {"metadata": obj["metadata"] | {"resourceVersion": str(self.version)}}
         place = self._place(plural, obj["metadata"]["name"])
         self._written[plural][place] = None if change == "DELETED" else obj
         line = orjson.dumps({"type": change, "object": obj}) + b"\n"
