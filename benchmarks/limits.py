@@ -183,7 +183,9 @@ class _Run:
     async def follow_lease(self) -> None:
         """A renewal that falls between two looks is missed, which can only lengthen a gap."""
         while True:
-            (lease,) = await self._client.list(LEASE, self._client.namespace)
+            (lease,) = await self._client.list(
+                LEASE, self._client.namespace, field_selector="metadata.name=grove-backends"
+            )
             self.renewals.append(datetime.fromisoformat(lease["spec"]["renewTime"]).timestamp())
             await asyncio.sleep(_LEASE_POLL)
 

@@ -78,6 +78,7 @@ class Client:
         self.own_namespace = credentials.own_namespace
         self.max_in_flight = max_in_flight
         self.may_write: Callable[[], bool] = lambda: True
+        self.may_write_to: Callable[[str], bool] = lambda _path: True
         self.on_request: Callable[[str, str, int, float], None] = lambda *_: None
         # Whose share of `max_in_flight` a request for this path takes, if anyone's.
         self.holder_of: Callable[[str], str | None] = lambda _: None
@@ -445,7 +446,7 @@ class Client:
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
         """A middleware, as aiohttp itself resends a PUT or DELETE whose connection broke."""
-        if not self.may_write():
+        if not (self.may_write() and self.may_write_to(request.url.path)):
             raise WriteFenced(f"{request.method} {request.url.path}")
         return await send(request)
 

@@ -54,6 +54,9 @@ class Kind:
         return f"{path}/{subresource}" if subresource else path
 
 
+NAMESPACE = Kind("", "namespaces", "Namespace", ("v1",), namespaced=False)
+
+
 def group_path(group: str, version: str) -> str:
     return f"/apis/{group}/{version}" if group else f"/api/{version}"
 

@@ -42,7 +42,9 @@ class Lease:
         self._identity = identity
         self._duration = duration
         self._renew_deadline = duration * 2 / 3
+        self._request_seconds = duration / 3
         self._poll_seconds = duration / 15
+        self._annotations: dict[str, str] = {}
         self._held_until = -math.inf
         self._lease: Obj | None = None  # As last seen.
         self._changed_at = 0.0
@@ -111,8 +113,14 @@ class Lease:
     def _available(self) -> bool:
         if self._lease is None or self._holder() in (None, "", self._identity):
             return True
-        duration: int = self._lease["spec"].get("leaseDurationSeconds", self._duration)
-        return _now() - self._changed_at > duration
+        return self._unchanged_for() > self._term()
+
+    def _unchanged_for(self) -> float:
+        return _now() - self._changed_at
+
+    def _term(self) -> int:
+        spec = self._lease.get("spec", {}) if self._lease else {}
+        return int(spec.get("leaseDurationSeconds", self._duration))
 
     async def _read(self) -> None:
         before = self._lease
@@ -139,6 +147,9 @@ class Lease:
             "renewTime": stamp,
         }
         lease = self._lease or {"metadata": {"name": self._name}}
+        if self._annotations:
+            annotations = lease["metadata"].get("annotations", {}) | self._annotations
+            lease = {**lease, "metadata": {**lease["metadata"], "annotations": annotations}}
         await self._send("PUT" if self._lease else "POST", {**lease, "spec": spec})
         self._held_until = started + self._renew_deadline
 
@@ -148,6 +159,6 @@ class Lease:
             LEASE.path(self._namespace, None if method == "POST" else self._name),
             body=body,
             plural=LEASE.plural,
-            timeout=self._renew_deadline / 2,
+            timeout=self._request_seconds,
             direct=True,
         )

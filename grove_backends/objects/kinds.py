@@ -2,6 +2,7 @@
 
 from grove_backends.api import labels
 from grove_backends.api.versions import GANG_VERSIONS, VERSIONS
+from grove_backends.kube.kind import NAMESPACE as NAMESPACE
 from grove_backends.kube.kind import Kind as Kind
 
 # Grove's
@@ -22,7 +23,6 @@ QUOTA = Kind("", "resourcequotas", "ResourceQuota", ("v1",))
 LIMIT_RANGE = Kind("", "limitranges", "LimitRange", ("v1",))
 RUNTIME_CLASS = Kind("node.k8s.io", "runtimeclasses", "RuntimeClass", ("v1",), namespaced=False)
 NODE = Kind("", "nodes", "Node", ("v1",), namespaced=False)
-NAMESPACE = Kind("", "namespaces", "Namespace", ("v1",), namespaced=False)
 REVISION = Kind("apps", "controllerrevisions", "ControllerRevision", ("v1",))
 HPA = Kind("autoscaling", "horizontalpodautoscalers", "HorizontalPodAutoscaler", ("v2",))
 PDB = Kind("policy", "poddisruptionbudgets", "PodDisruptionBudget", ("v1",))

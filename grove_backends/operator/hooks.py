@@ -110,7 +110,9 @@ class Hooks:
             # The planner has judged those that are terminating, if it has a PodGang to plan.
             if any(not (live and "deletionTimestamp" in pod["metadata"]) for pod in pods):
                 return False
-        return self._client.may_write()
+        # What a deleted PodGang held is released even if its namespace's Lease has gone with it.
+        ours_to_call = not live or self._client.may_write_to(kinds.GANG.path(namespace))
+        return ours_to_call and self._client.may_write()
 
     async def _act(self, call: Call, id_: _Id) -> None:
         loop = self._loops[call.backend]

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
@@ -30,6 +30,8 @@ from grove_backends.operator.history import History
 from grove_backends.operator.hooks import Hooks
 from grove_backends.operator.keys import Key, lane, own_key
 from grove_backends.operator.metrics import Metrics
+from grove_backends.operator.namespace_leases import NamespaceLeases
+from grove_backends.operator.packed import Packed
 from grove_backends.operator.threads import NO_PLUGINS, NeedsPlugins, Plugins, calling, check_call
 from grove_backends.plan.cliqueset.stored import last_accepted
 from grove_backends.plan.gang.status import PROMISE_BROKEN, broken_promises
@@ -76,22 +78,45 @@ class Manager:
         self._traffic: WeakValueDictionary[str, pacing.Traffic] = WeakValueDictionary()
         self._history = History()
         self._reconciling = False
+        self._namespaces = namespaces
+        self._leases: NamespaceLeases | None = None
+        # By namespace, the keys of tracked sets whose pass was skipped for want of its Lease.
+        self._skipped: dict[str, set[Key]] = {}
 
     async def watch(self) -> None:
         await self._cache.run(self.synced)
 
-    async def reconcile(self) -> None:
-        self._reconciling = True
-        for key in self._cache.lacking_pods():
+    async def reconcile(self, leases: NamespaceLeases | None = None) -> None:
+        """With `leases`, it works only in the namespaces that they admit."""
+        self._reconciling, self._leases = True, leases
+        for key in (lacking := self._cache.lacking_pods()):
             self._tracker.enqueue_now(key)
         self._enqueue_everything()
         try:
             async with asyncio.TaskGroup() as tasks:
+                if leases:
+                    leases.start(tasks, urgent=[key.namespace for key in lacking])
                 self._hooks.start(tasks)
                 while True:
                     tasks.create_task(self._work(await self._queue.get()))
         finally:
             self._reconciling = False
+
+    def namespaces_in_use(self) -> Collection[str]:
+        """Those that are watched by name, or else those that have a set or a PodGang."""
+        if self._namespaces:
+            return self._namespaces
+        gangs = (gang.key for gang in self._cache.gangs().values() if gang.key)
+        return {key.namespace for keys in (self._cache.set_keys(), gangs) for key in keys}
+
+    def resume(self, namespace: str) -> None:
+        for key in self._skipped.pop(namespace, ()):
+            self._tracker.enqueue_now(key)
+        self._enqueue_everything(namespace)
+
+    @property
+    def contested(self) -> Collection[str]:
+        return self._leases.contested() if self._leases else ()
 
     @property
     def healthy(self) -> bool:
@@ -121,7 +146,7 @@ class Manager:
         return accepted.manifest if accepted else None
 
     def gang_counts(self) -> Mapping[tuple[str, str], int]:
-        statuses = (status_of(gang.open()) for gang in list(self._cache.gangs().values()))
+        statuses = (status_of(gang.open()) for gang in self._own_gangs())
         return Counter(
             (s["backend"], s["phase"]) for s in statuses if {"backend", "phase"} <= s.keys()
         )
@@ -129,11 +154,16 @@ class Manager:
     def broken_promises(self) -> Mapping[tuple[str, str], int]:
         """How many gangs, by backend and promise."""
         word, counts = PROMISE_BROKEN.encode(), Counter[tuple[str, str]]()
-        for gang in (p.open() for p in list(self._cache.gangs().values()) if word in p.text):
+        for gang in (p.open() for p in self._own_gangs() if word in p.text):
             if (found := find(gang, "FullyEnforced")).get("reason") == PROMISE_BROKEN:
                 backend = status_of(gang).get("backend", "")
                 counts.update((backend, promise) for promise in broken_promises(found["message"]))
         return counts
+
+    def _own_gangs(self) -> list[Packed]:
+        """The operator that holds a contested namespace counts its gangs."""
+        gangs, contested = list(self._cache.gangs().values()), self.contested
+        return [gang for gang in gangs if not (gang.key and gang.key.namespace in contested)]
 
     def _notify(self, key: Key, urgent: bool) -> None:
         if not self._reconciling:
@@ -152,20 +182,23 @@ class Manager:
     def _gang_gone(self, place: tuple[str, str]) -> None:
         self._context.world.translations.forget(place)
 
-    def _enqueue_everything(self) -> None:
+    def _enqueue_everything(self, namespace: str | None = None) -> None:
         """At low priority, because most keys will need no write."""
         for key in self._cache.set_keys():
-            self._queue.add(key, low=True)
-            self._tracker.enqueue_replicas(key, low=True)
+            if namespace in (None, key.namespace):
+                self._queue.add(key, low=True)
+                self._tracker.enqueue_replicas(key, low=True)
         for gang in self._cache.gangs().values():
-            if gang.key and gang.key.kind == "podgang":
+            if gang.key and gang.key.kind == "podgang" and namespace in (None, gang.key.namespace):
                 self._queue.add(gang.key, low=True)
-        for binding in self._cache.bindings.values():
+        for binding in () if namespace else self._cache.bindings.values():
             self._queue.add(own_key("binding", binding))
 
     async def _work(self, key: Key) -> None:
         started = time.monotonic()
         try:
+            if not await self._admit(key):
+                return
             with calling(self._plugins.pop(key, NO_PLUGINS)) as called:
                 succeeded = await self._reconcile(key)
             if called:
@@ -181,6 +214,23 @@ class Manager:
             self._queue.succeeded(key)
         else:
             self._queue.retry(key)
+
+    async def _admit(self, key: Key) -> bool:
+        leases, namespace = self._leases, key.namespace
+        if leases is None or not namespace:
+            return True
+        if not leases.may_write(namespace) and self._is_gone(key):
+            return True  # Its pass frees what is remembered of it.
+        if await leases.admit(namespace):
+            return True
+        if self._tracker.get(key):
+            self._skipped.setdefault(namespace, set()).add(key)
+        return False
+
+    def _is_gone(self, key: Key) -> bool:
+        if key.kind == "podgang":
+            return self._cache.gangs().get(key.namespace, key.name) is None
+        return self._cache.owner(key) is None
 
     async def _reconcile(self, key: Key) -> bool:
         async def tell(event: Event) -> None:

@@ -49,6 +49,9 @@ class Metrics:
         self.leader = gauge("leader", "1 on the replica that reconciles.")
         self.watches_healthy = gauge("watches_healthy", "1 while every watch is alive.")
         self.queue_depth = gauge("queue_depth", "Keys that wait for one of the leader's workers.")
+        self.contested_namespaces = gauge(
+            "contested_namespaces", "Namespaces that the leader leaves to another operator."
+        )
         self.gangs = _GangCollector("gangs", "PodGangs, as the leader sees them.", "phase")
         self.broken_promises = _GangCollector(
             "broken_promises", "PodGangs in which the audit finds a promise broken.", "promise"

@@ -22,6 +22,7 @@ from grove_backends.operator.keys import namespace_in
 from grove_backends.operator.lease_name import lease_name
 from grove_backends.operator.manager import Manager
 from grove_backends.operator.metrics import Metrics
+from grove_backends.operator.namespace_leases import NamespaceLeases
 from grove_backends.operator.probes import serving_probes
 from grove_backends.operator.review import Reviewer
 from grove_backends.operator.tasks import race
@@ -54,16 +55,19 @@ class Process:
             metrics=metrics,
         )
         self._lease: Lease | None = None
+        self._namespace_leases: NamespaceLeases | None = None
         self._started = False
         self._leading = False
         self._stopping = asyncio.Event()
 
         client.may_write = self._may_write
+        client.may_write_to = self._may_write_to
         client.holder_of = namespace_in
         client.on_request = metrics.requested
         metrics.leader.set_function(lambda: self._leading)
         metrics.watches_healthy.set_function(lambda: manager.watches_alive)
         metrics.queue_depth.set_function(lambda: manager.queue_depth)
+        metrics.contested_namespaces.set_function(lambda: len(manager.contested))
         # A standby's count would double the leader's.
         metrics.gangs.count = lambda: manager.gang_counts() if self._leading else {}
         metrics.broken_promises.count = lambda: manager.broken_promises() if self._leading else {}
@@ -80,6 +84,9 @@ class Process:
                 self._config.lease_namespace or self._client.own_namespace,
                 lease_name(self._namespaces),
                 f"{socket.gethostname()}_{secrets.token_hex(4)}",
+            )
+            self._namespace_leases = NamespaceLeases(
+                self._client, self._lease, self._manager.namespaces_in_use, self._manager.resume
             )
         async with AsyncExitStack() as servers:
             if http_port:
@@ -152,6 +159,10 @@ class Process:
             # A stop may have cancelled a write that took the lease, so a stop always releases.
             if self._lease and (self._stopping.is_set() or self._lease.held()):
                 await self._lease.release()
+            # Last, so that a standby does not wait for it. After a lost lease they run their
+            # term, as the standby needs longer to take over.
+            if self._namespace_leases and self._stopping.is_set():
+                await self._namespace_leases.hand_over()
 
     async def _lead(self) -> None:
         if self._lease:
@@ -162,7 +173,7 @@ class Process:
         if not self._lease:
             await self._manager.reconcile()
             return
-        await race(self._lease.hold(), self._manager.reconcile())
+        await race(self._lease.hold(), self._manager.reconcile(self._namespace_leases))
         raise CannotRun("lost the lease, so another replica may lead; exiting to rejoin as standby")
 
     async def _require_crds(self) -> None:
@@ -195,6 +206,10 @@ class Process:
 
     def _may_write(self) -> bool:
         return self._leading and (self._lease is None or self._lease.held())
+
+    def _may_write_to(self, path: str) -> bool:
+        leases, namespace = self._namespace_leases, namespace_in(path)
+        return leases is None or namespace is None or leases.may_write(namespace)
 
     def _why_dead(self) -> str | None:
         # A first listing may be long, and a restart would only begin it again.

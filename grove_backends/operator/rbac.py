@@ -9,7 +9,7 @@ from grove_backends.backends.core.registry import Registry
 from grove_backends.kube import lease
 from grove_backends.objects import kinds
 from grove_backends.objects.kinds import Kind
-from grove_backends.operator.lease_name import lease_name
+from grove_backends.operator.lease_name import NAMESPACE_LEASE, lease_name
 
 _RBAC = "rbac.authorization.k8s.io"
 _READ = ("get", "list", "watch")
@@ -37,6 +37,12 @@ def _finalizers_grant(kind: Kind) -> Grant:
     return Grant(kind.group, f"{kind.plural}/finalizers", ("update",), kind.namespaced)
 
 
+def lease_grants(name: str) -> list[Grant]:
+    """RBAC cannot limit a create by name."""
+    own = _grant(lease.LEASE, ("get", "update"))._replace(name=name)
+    return [_grant(lease.LEASE, ("create",)), own]
+
+
 _CHILDREN = (kinds.CLIQUE, kinds.GROUP, kinds.GANG, kinds.POD, kinds.SERVICE, kinds.REVISION)
 
 CLAIM_TEMPLATES = _grant(kinds.CLAIM_TEMPLATE, ("get",))
@@ -51,6 +57,7 @@ CORE = (
     *map(_finalizers_grant, kinds.GROVE),
     _grant(kinds.EVENT, ("create",)),
     CLAIM_TEMPLATES,
+    *lease_grants(NAMESPACE_LEASE),
 )
 
 # What the chart can add to Kubernetes' own roles `view`, and `edit` and `admin`.
@@ -63,12 +70,6 @@ EDIT = (
     _grant(kinds.SET, ("create", "update", "patch", "delete", "deletecollection")),
     *(Grant(kind.group, f"{kind.plural}/scale", ("update", "patch")) for kind in _SCALED),
 )
-
-
-def lease_grants(name: str) -> list[Grant]:
-    """RBAC cannot limit a create by name."""
-    own = _grant(lease.LEASE, ("get", "update"))._replace(name=name)
-    return [_grant(lease.LEASE, ("create",)), own]
 
 
 def backend_grants(registry: Registry) -> list[Grant]:
@@ -113,6 +114,8 @@ def manifests(
             scopes[namespace].append(grant)
     for namespace in claim_template_namespaces if namespaces else ():
         scopes[namespace].append(CLAIM_TEMPLATES)
+    # By name, to tell a namespace that has gone from one in which a rule is missing.
+    scopes[""] += (_grant(kinds.NAMESPACE, ("get",))._replace(name=one) for one in namespaces)
     scopes[lease_namespace or home] += lease_grants(lease_name(namespaces))
 
     account = {"name": name, "namespace": home}

@@ -92,13 +92,17 @@ def test_a_namespaced_install_reaches_no_other_namespace():
     extra = {"apiGroups": ["example.com"], "resources": ["gangs"], "verbs": ["create"]}
     granted = permissions(render(watchNamespaces=["a"], rbac={"extraRules": [extra]}))
     assert {where for where, _, resource, _ in granted if resource in ("pods", "gangs")} == {"a"}
-    assert {where for where, _, resource, _ in granted if resource == "leases"} == {"grove-system"}
+    assert {where for where, _, resource, _ in granted if resource.startswith("leases")} == {
+        "a",
+        "grove-system",
+    }
 
 
 def test_the_operator_can_read_or_take_no_lease_but_its_own():
     granted = {(what, verb) for _, _, what, verb in permissions(render()) if "leases" in what}
-    own = "leases grove-backends"
-    assert granted == {("leases", "create"), (own, "get"), (own, "update")}
+    own = ("leases grove-backends", "leases grove-backends-namespace")
+    by_name = {(lease, verb) for lease in own for verb in ("get", "update")}
+    assert granted == {("leases", "create"), *by_name}
 
 
 def test_whatever_the_operator_creates_it_can_patch_and_so_adopt():

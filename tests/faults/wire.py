@@ -8,6 +8,8 @@ from bisect import bisect
 from collections import Counter
 from datetime import datetime
 
+from grove_backends.operator.lease_name import NAMESPACE_LEASE
+
 _VARYING = re.compile(rb'"resourceVersion":"\d+"|"\d{4}-\d\d-\d\dT[\d:]{8}Z"')
 _MOST_ALIKE = 200
 
@@ -68,7 +70,8 @@ class Wire:
     def late_renewals(self, *, is_held):
         """Each renewal against the deadline of the last. If it `is_held`, the present too."""
         requests = (r for proxy in self._proxies for r in list(proxy.requests) if r.lease)
-        writes = sorted((r for r in requests if r.write), key=lambda request: request.arrived)
+        own = (r for r in requests if r.write and NAMESPACE_LEASE.encode() not in r.body)
+        writes = sorted(own, key=lambda request: request.arrived)
         deadlines = {}
         for spec in (json.loads(write.body)["spec"] for write in writes):
             if holder := spec.get("holderIdentity"):

@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 from grove_backends.api import labels
+from grove_backends.operator.lease_name import lease_name
 from grove_backends.sandbox.processes import free_ports
 from grove_backends.testing.cluster import condition
 from grove_backends.testing.operator import Operator
@@ -120,7 +121,9 @@ def test_a_stuck_plug_in_delays_only_its_own_gangs(site):
     with closed(site, "render-slow") as reached:
         tenant.create(pcs(clique("w"), name="slow", backend="stalling", replicas=replicas))
         reached()
-        (lease,) = site.neighbour.list("Lease")
+        lease = site.neighbour.get(
+            "Lease", lease_name([tenant.namespace, site.neighbour.namespace])
+        )
 
         tenant.create(pcs(clique("w"), name="quick"))
         tenant.wait_for_pods(1, of_set("quick"))

@@ -15,6 +15,13 @@ groups:
         annotations:
           summary: "{{ $labels.pod }} cannot watch the API server."
           description: Its log names the kind. The usual cause is a missing RBAC rule.
+      - alert: GroveBackendsOperatorsOverlap
+        expr: grove_backends_contested_namespaces{job="grove-backends"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod }} leaves some of its namespaces to another operator."
+          description: Its log names them and the other. Give each namespace to one operator.
       - alert: GroveBackendsReconcilesFail
         expr: >-
           sum by (kind) (rate(grove_backends_reconcile_errors_total{job="grove-backends"}[5m]))

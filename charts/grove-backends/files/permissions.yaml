@@ -57,6 +57,21 @@ core:
     - patch
     - delete
   - apiGroups:
+    - coordination.k8s.io
+    resources:
+    - leases
+    verbs:
+    - create
+  - apiGroups:
+    - coordination.k8s.io
+    resources:
+    - leases
+    resourceNames:
+    - grove-backends-namespace
+    verbs:
+    - get
+    - update
+  - apiGroups:
     - grove.io
     resources:
     - podcliques

@@ -16,6 +16,9 @@
 {{- end }}
 {{- end }}
 {{- end }}
+{{- with .Values.watchNamespaces }}
+{{- $cluster = append $cluster (dict "apiGroups" (list "") "resources" (list "namespaces") "resourceNames" . "verbs" (list "get")) }}
+{{- end }}
 
 {{- /* Rules by namespace, where "" is the whole cluster. */}}
 {{- $scopes := dict "" (ternary (concat $namespaced $cluster) $cluster (empty .Values.watchNamespaces)) }}
