@@ -109,11 +109,20 @@ class Plan:
     awaits_quota: bool = False
     adopting: set[tuple[Kind, str]] = field(default_factory=set)
     calls: list[Call] = field(default_factory=list)
+    _timers: int = field(default=0, compare=False, repr=False)
+
+    @property
+    def extent(self) -> int:
+        """Grows with whatever is planned, even with a timer that is not the earliest."""
+        return len(self.writes) + len(self.reads) + len(self.calls) + self._timers
 
     def reached(self, deadline: float) -> bool:
-        if self.now < deadline and (self.wake_at is None or deadline < self.wake_at):
+        if self.now >= deadline:
+            return True
+        self._timers += 1
+        if self.wake_at is None or deadline < self.wake_at:
             self.wake_at = deadline
-        return self.now >= deadline
+        return False
 
     def create(
         self,

@@ -7,6 +7,7 @@ from grove_backends.objects import kinds
 from grove_backends.operator import packed
 from grove_backends.operator.censuses import Censuses
 from grove_backends.operator.keys import Key
+from grove_backends.plan.cliqueset.resting import RestingGangs
 from grove_backends.plan.gang.classification import Classifier
 from grove_backends.plan.gang.model import Members
 from tests.support.model import Model
@@ -18,6 +19,7 @@ class Kept:
     def __init__(self, index):
         self._key, self._pods, self._gangs = Key("replica", "ns", "s", index), {}, {}
         self._censuses = Censuses(lambda _: self._pods, large=0)
+        self.resting = RestingGangs()
 
     def observe(self, observed):
         before, self._pods = self._pods, observed.pods
@@ -31,13 +33,14 @@ class Kept:
 
 
 def compare_every_plan(monkeypatch):
-    """Returns counts of the plans, and of the settled pods that they did not look at."""
+    """Returns counts of the plans, and of the settled pods and resting gangs that they skipped."""
     counts, kept = Counter(), {}
-    plan_replica, classify = Model._plan_replica, Classifier.role
+    plan_replica, classify, end = Model._plan_replica, Classifier.role, RestingGangs.end
 
     def both(model, owner, index, observed):
-        seen = kept.setdefault((model, index), Kept(index)).observe(observed)
-        incremental = plan_replica(model, owner, index, seen)
+        operator = kept.setdefault((model, index), Kept(index))
+        seen = operator.observe(observed)
+        incremental = plan_replica(model, owner, index, seen, operator.resting)
         # The order of a mapping is no part of what is observed.
         order = [*getattr(seen.pods, "unsettled", ()), *observed.pods]
         plain = replace(observed, pods={name: observed.pods[name] for name in order})
@@ -50,6 +53,11 @@ def compare_every_plan(monkeypatch):
             counts["settled"] += sum(count for _, count in role.members.samples)
         return role
 
+    def ended(resting, rest_of):
+        counts["resting"] += len(resting.asleep)
+        end(resting, rest_of)
+
+    monkeypatch.setattr(RestingGangs, "end", ended)
     monkeypatch.setattr(packed, "_LARGE_ROLE", 1)
     monkeypatch.setattr(Model, "_plan_replica", both)
     monkeypatch.setattr(Classifier, "role", counted)

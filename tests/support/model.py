@@ -254,7 +254,7 @@ class Model(MemoryStore):
         memory.note(index, summary)
         return plan.writes
 
-    def _plan_replica(self, owner, index, observed):
+    def _plan_replica(self, owner, index, observed, resting=None):
         running, turn = self.memory.running, self.memory.has_turn(owner, index)
         others = self.memory.room.neighbours(index, self.memory.summaries, self.now, has_turn=turn)
         return plan_replica(
@@ -267,6 +267,7 @@ class Model(MemoryStore):
             has_turn=turn,
             neighbours=others,
             cover=self.memory.cover(owner, index),
+            resting=resting,
         )
 
     def keys(self):

@@ -1,6 +1,6 @@
 """A replica's scaling groups, PodCliques, Service and autoscalers."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 from grove_backends.api import labels, names
 from grove_backends.api.base import dump
@@ -25,12 +25,14 @@ def plan_children(
     parents: Mapping[str, Parents],
     held: Mapping[str, PodTemplate],
     *,
+    cliques: Iterable[CliqueLayout] = (),
     joined: Container[str] = (),
     removed: Container[str] = (),
 ) -> None:
     """`parents` are by gang, and `held` are the templates, by clique, that are not the newest.
 
-    `joined` are the new cliques and groups that are available, and `removed` the old that may go.
+    Of its PodCliques, only these `cliques` are looked at. `joined` are the new cliques and groups
+    that are available, and `removed` the old that may go.
     """
     by_set = layout.witness()
 
@@ -51,7 +53,7 @@ def plan_children(
     for group in layout.groups:
         ensure(kinds.GROUP, group, group_manifest(layout, group))
     starts_after = _StartsAfter(parents)
-    for clique in layout.cliques():
+    for clique in cliques:
         if (owner := clique.group.stored if clique.group else layout.owner) is None:
             continue
         template = held.get(clique.name) or layout.accepted.pod_template(clique.template.name)

@@ -25,7 +25,7 @@ from grove_backends.plan.policy.replica import Cover
 from grove_backends.plan.policy.sparing import waits_for_extra
 from grove_backends.plan.world import World
 
-_NOTHING = Orders()
+NO_ORDERS = Orders()
 
 
 class Decision(NamedTuple):
@@ -81,7 +81,7 @@ def decide_next(
     orders, gangs, failures = {}, {}, {}
     for gang in seen.replica.gangs:
         granted = [i for i in ruling.granted.get(gang, ()) if not admission.voids(i)]
-        record = (found := orders_for(gang, granted) if granted else _NOTHING).record
+        record = (found := orders_for(gang, granted) if granted else NO_ORDERS).record
         orders[gang.name], gangs[gang.name] = found, under(gang, record) if record else gang
         if found.fallback:
             gangs[gang.name] = asking_for(gangs[gang.name], found.fallback)

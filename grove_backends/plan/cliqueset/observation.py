@@ -14,6 +14,7 @@ from grove_backends.plan.cliqueset.peers import is_together, job_of, peers_reque
 from grove_backends.plan.cliqueset.pins import domain, finished_domain
 from grove_backends.plan.cliqueset.podgangs import minimum, podgang_manifest, requested_backend
 from grove_backends.plan.cliqueset.repacking import repacking
+from grove_backends.plan.cliqueset.resting import RestingGangs
 from grove_backends.plan.cliqueset.turns import stored_turns
 from grove_backends.plan.gang.attendance import losses_of
 from grove_backends.plan.gang.membership import observe
@@ -55,19 +56,29 @@ def observe_replica(
     has_turn: bool,
     gives_way: bool = False,
     cover: Cover = Cover.NONE,
+    resting: RestingGangs | None = None,
 ) -> Observation:
     """`objects` are the schedulers', by gang."""
-    accepted = layout.accepted
+    accepted, resting = layout.accepted, RestingGangs() if resting is None else resting
     stored = (gang.stored["spec"] for gang in layout.gangs if gang.stored)
     restarts = max((spec.get("restarts", 0) for spec in stored), default=0)
     repacked = repacking(layout, observed, world)
-    base, *scaled = (_request(layout, gang, restarts, repacked.strays) for gang in layout.gangs)
+    base = _request(layout, layout.gangs[0], restarts, repacked.strays)
     run = layout.standing and layout.standing.run
     suspended = bool(base.stored["spec"].get("suspended")) if base.stored else accepted.suspended
     halted = suspended or bool(run and run.outcome)
     requests = [base._replace(suspended=suspended, run=run)]
-    requests += [request._replace(halted=halted) for request in scaled]
-    gangs = observe(requests, observed.pods, objects, now - world.settings.stuck_pod_seconds)
+    calm = not (halted or repacked.strays)
+    resting.begin(layout, observed, objects, world, shared=restarts, calm=calm)
+    unchanged = {name: rest.gang for name, rest in resting.asleep.items()}
+    requests += [
+        unchanged[gang.name].request
+        if gang.name in unchanged
+        else _request(layout, gang, restarts, repacked.strays)._replace(halted=halted)
+        for gang in layout.gangs[1:]
+    ]
+    stuck_before = now - world.settings.stuck_pod_seconds
+    gangs = observe(requests, observed.pods, objects, stuck_before, unchanged)
     gangs = [kept_on_fallback(accepted, gang) for gang in gangs] if accepted.fallback else gangs
     constraint = accepted.template.topology_constraint
     set_domain = domain(accepted, world, constraint, (r for gang in gangs for r in gang.roles))
@@ -79,7 +90,22 @@ def observe_replica(
     parents, newest, reviews = {}, {}, {}
     standalone: list[Found] = []
     units: dict[str, dict[int, list[Found]]] = {group.name: {} for group in layout.groups}
+
+    def file(found: Found) -> None:
+        if group := found.layout.group:
+            units[group.name].setdefault(found.layout.group_index, []).append(found)
+        else:
+            standalone.append(found)
+
     for laid_out, gang in zip(layout.gangs, gangs, strict=True):
+        rest = resting.asleep.get(gang.name)
+        if rest and rest.gang is gang and rest.domain == set_domain:
+            parents[gang.name], newest[gang.name] = rest.parents, rest.newest
+            reviews[gang] = rest.review
+            for clique, seen in zip(laid_out.cliques, rest.cliques, strict=True):
+                file(Found(clique, seen.role, gang, seen.awaited, (), seen))
+            continue
+        resting.wake(gang.name)
         order = parents[gang.name] = Parents(accepted, laid_out)
         manifest = podgang_manifest(layout, laid_out, order, set_domain, world, kept=repacked.kept)
         newest[gang.name] = draft(manifest, world)
@@ -87,11 +113,7 @@ def observe_replica(
         awaited, losses = order.awaited(gang.roles), losses_of(gang, observed)
         for clique, role in zip(laid_out.cliques, gang.roles, strict=True):
             lost = losses.get(role.name, ())
-            found = Found(clique, role, gang, awaited.get(clique.template.name), lost)
-            if clique.group:
-                units[clique.group.name].setdefault(clique.group_index, []).append(found)
-            else:
-                standalone.append(found)
+            file(Found(clique, role, gang, awaited.get(clique.template.name), lost))
 
     reader = PartReader(layout, observed, world, now, has_turn, set_domain, gives_way, repacked, [])
     # Offline there are no nodes, and so no domain to wait for.

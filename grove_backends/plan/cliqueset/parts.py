@@ -35,6 +35,8 @@ class Found(NamedTuple):
     gang: Gang
     awaited: str | None
     losses: Sequence[Loss]
+    # What an earlier plan read, if its gang has been at rest since.
+    earlier: Clique | None = None
 
 
 class PartReader(NamedTuple):
@@ -73,6 +75,9 @@ class PartReader(NamedTuple):
             )
         members, under_way = [], set(update.selection.under_way)
         for index, unit in enumerate(units):
+            if unit[0].earlier and index not in under_way and not any(young[index]):
+                members.append([found.earlier for found in unit if found.earlier])
+                continue
             pins = self.repacked.domains.get(unit[0].layout.unit) or domain(
                 accepted, self.world, group.template.topology_constraint, roles[index]
             )
@@ -144,7 +149,7 @@ class PartReader(NamedTuple):
         young: Set[int],
         pace: Pace = DEFAULT_PACE,
     ) -> Clique:
-        clique, role, gang, awaited, losses = found
+        clique, role, gang, awaited, losses, _ = found
         accepted, constraint = self.layout.accepted, clique.template.topology_constraint
         own = self.repacked.domains.get(clique.name) or domain(
             accepted, self.world, constraint, [role]

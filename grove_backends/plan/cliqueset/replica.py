@@ -1,6 +1,6 @@
 """Plans one replica of a set: observe, decide, write."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from grove_backends.api.types import Obj
@@ -12,7 +12,7 @@ from grove_backends.plan.cliqueset.adoption import Orphans
 from grove_backends.plan.cliqueset.builder import lay_out
 from grove_backends.plan.cliqueset.children import plan_children
 from grove_backends.plan.cliqueset.claims import plan_claims
-from grove_backends.plan.cliqueset.decision import Decision, decide_next
+from grove_backends.plan.cliqueset.decision import NO_ORDERS, Decision, decide_next
 from grove_backends.plan.cliqueset.extras import stored_extras
 from grove_backends.plan.cliqueset.foreground import block_owner_deletion
 from grove_backends.plan.cliqueset.layout import Layout
@@ -20,7 +20,8 @@ from grove_backends.plan.cliqueset.observation import Observation, observe_repli
 from grove_backends.plan.cliqueset.podgangs import podgang_manifest
 from grove_backends.plan.cliqueset.pods import ReplicaWorkload
 from grove_backends.plan.cliqueset.removal import remove_surplus_children
-from grove_backends.plan.cliqueset.report import Written, report
+from grove_backends.plan.cliqueset.report import report
+from grove_backends.plan.cliqueset.resting import Reported, Rest, RestingGangs, Written
 from grove_backends.plan.cliqueset.room import ALONE, Neighbours
 from grove_backends.plan.cliqueset.summary import Departure, Summary
 from grove_backends.plan.gang.engine import plan_gang
@@ -43,8 +44,11 @@ def plan_replica(
     pods_elsewhere: int = 0,
     neighbours: Neighbours = ALONE,
     cover: Cover = Cover.NONE,
+    resting: RestingGangs | None = None,
 ) -> tuple[Plan, Summary | Departure | None]:
     """`pods_elsewhere` are those of the set's other replicas, for the limit on its size.
+
+    `resting` are from its last plan. They save time, and change nothing else.
 
     The summary is None for a replica that the set no longer has, and while it adopts or
     awaits a read or a dry run.
@@ -80,29 +84,79 @@ def plan_replica(
         layout = replace(layout, standing=standing._replace(refusal=refusal))
     objects = by_gang(observed.objects, world.registry.writes)
     gives_way, not_before = neighbours
+    resting = RestingGangs() if resting is None else resting
     seen = observe_replica(
-        layout, observed, objects, world, now, has_turn=has_turn, gives_way=gives_way, cover=cover
+        layout,
+        observed,
+        objects,
+        world,
+        now,
+        has_turn=has_turn,
+        gives_way=gives_way,
+        cover=cover,
+        resting=resting,
     )
 
     decision = decide_next(
         plan, layout, seen, observed, world, has_turn=has_turn, not_before=not_before
     )
 
+    _wake_affected(resting, seen, decision)
+
     joining = (part for part in seen.replica.parts() if part.presence is Presence.JOINING)
     joined = {part.name for part in joining if is_available(part)}
     plan_children(
-        plan, layout, observed, seen.parents, decision.held, joined=joined, removed=decision.removed
+        plan,
+        layout,
+        observed,
+        seen.parents,
+        decision.held,
+        cliques=resting.awake(plan, layout.cliques(), lambda clique: clique.gang),
+        joined=joined,
+        removed=decision.removed,
     )
     plan_claims(plan, layout, observed, seen.replica.gangs, world.cluster)
     workload = ReplicaWorkload(layout, seen, decision.held, world)
-    written = _write_gangs(plan, layout, seen, decision, objects, workload, observed, world)
-    remove_surplus_children(plan, layout, observed, base_is_lowered=written[0].outcome.may_delete)
-    summary = report(plan, layout, seen.replica, decision, written, workload, observed, world)
+    written = _write_gangs(plan, layout, seen, decision, objects, workload, resting, world)
+    is_lowered = written[seen.replica.base.name].outcome.may_delete
+    remove_surplus_children(plan, layout, observed, base_is_lowered=is_lowered)
+    summary, reported = report(plan, layout, seen, decision, written, workload, resting, world)
+    resting.end(lambda name: _rest(name, seen, decision, written[name], reported[name]))
     block_owner_deletion(plan, owner, observed)
     # Each pass asks anew, so a summary made before the answers would come and go.
     trials = (write.target for write in plan.writes if write.verb == "dry-run")
     asks = plan.reads or any(trial not in observed.refusals for trial in trials)
     return plan, None if asks else summary
+
+
+def _wake_affected(resting: RestingGangs, seen: Observation, decision: Decision) -> None:
+    dry_runs = decision.dry_runs
+    refused = dry_runs.pods_refused or dry_runs.objects_refused
+    for gang in seen.replica.gangs[1:]:
+        if refused or decision.orders[gang.name] is not NO_ORDERS:
+            resting.disturb(gang.name)
+        elif (rest := resting.asleep.get(gang.name)) and not all(
+            seen.cliques[clique.name] is clique and decision.held.get(clique.name) == held
+            for clique, held in zip(rest.cliques, rest.held, strict=True)
+        ):
+            resting.wake(gang.name)
+
+
+def _rest(
+    name: str, seen: Observation, decision: Decision, written: Written, reported: Reported
+) -> Rest:
+    gang = decision.gangs[name]
+    return Rest(
+        gang,
+        seen.domain,
+        seen.parents[name],
+        seen.newest[name],
+        seen.replica.reviews[gang],
+        [seen.cliques[role.name] for role in gang.roles],
+        [decision.held.get(role.name) for role in gang.roles],
+        written,
+        reported,
+    )
 
 
 def _departure(plan: Plan, observed: Observed, world: World) -> Departure:
@@ -128,11 +182,12 @@ def _write_gangs(
     decision: Decision,
     objects: Mapping[str, Objects],
     workload: ReplicaWorkload,
-    observed: Observed,
+    resting: RestingGangs,
     world: World,
-) -> Sequence[Written]:
-    written = []
-    for laid_out, before in zip(layout.gangs, seen.replica.gangs, strict=True):
+) -> Mapping[str, Written]:
+    written = {name: rest.written for name, rest in resting.asleep.items()}
+    pairs, observed = zip(layout.gangs, seen.replica.gangs, strict=True), seen.observed
+    for laid_out, before in resting.awake(plan, pairs, lambda pair: pair[0].name):
         name, review = before.name, seen.replica.reviews[before]
         gang, orders = decision.gangs[name], decision.orders[name]
         newest = review.present if gang.epoch.backend == before.epoch.backend else review.requested
@@ -158,5 +213,5 @@ def _write_gangs(
         outcome = plan_gang(
             plan, gang, orders, asked, newest, theirs, workload, observed, world, decision.dry_runs
         )
-        written.append(Written(outcome, asked.renderer, theirs))
+        written[name] = Written(outcome, asked.renderer, theirs)
     return written

@@ -1,8 +1,7 @@
 """Turns a planned replica into its children's statuses and a summary for the set."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
 
 from grove_backends.objects import kinds
 from grove_backends.objects.writes import Plan
@@ -19,18 +18,18 @@ from grove_backends.plan.cliqueset.decision import Decision
 from grove_backends.plan.cliqueset.disruption import with_budget_standing
 from grove_backends.plan.cliqueset.held import hashes_in_use
 from grove_backends.plan.cliqueset.layout import CliqueLayout, Layout
+from grove_backends.plan.cliqueset.observation import Observation
 from grove_backends.plan.cliqueset.pods import ReplicaWorkload
 from grove_backends.plan.cliqueset.reported import bring_children_up_to_date, has_surplus_children
+from grove_backends.plan.cliqueset.resting import Reported, RestingGangs, Written
 from grove_backends.plan.cliqueset.run_report import summarise_run
 from grove_backends.plan.cliqueset.summary import GangSummary, Summary
 from grove_backends.plan.gang import status
 from grove_backends.plan.gang.audit import audit
-from grove_backends.plan.gang.engine import Outcome
 from grove_backends.plan.gang.model import Gang, Role
-from grove_backends.plan.gang.observed import Objects, Observed, Waiting
+from grove_backends.plan.gang.observed import Observed, Waiting
 from grove_backends.plan.gang.podgang import Review
-from grove_backends.plan.gang.rendering import Renderer
-from grove_backends.plan.gang.status import PROMISE_BROKEN, TRANSLATED, Verdict
+from grove_backends.plan.gang.status import PROMISE_BROKEN, TRANSLATED
 from grove_backends.plan.gang.waiting import (
     OUTDATED,
     SUSPENDED,
@@ -54,44 +53,28 @@ from grove_backends.plan.policy.replica import (
 from grove_backends.plan.world import World
 
 
-class Written(NamedTuple):
-    """What the engine did with one gang, and with what."""
-
-    outcome: Outcome
-    renderer: Renderer
-    objects: Objects
-
-
-class _Reported(NamedTuple):
-    translated: Verdict
-    enforced: Verdict
-    waiting: Waiting | None
-    # Why a move or an update that it is due for does not begin.
-    blocked: Waiting | None
-    reasons: dict[str, Waiting | None]
-
-
 def report(
     plan: Plan,
     layout: Layout,
-    replica: Replica,
+    seen: Observation,
     decision: Decision,
-    written: Sequence[Written],
+    written: Mapping[str, Written],
     workload: ReplicaWorkload,
-    observed: Observed,
+    resting: RestingGangs,
     world: World,
-) -> Summary:
+) -> tuple[Summary, Mapping[str, Reported]]:
     """Status is of the replica as it was observed, and so never ahead of the facts."""
-    accepted, gangs, results = layout.accepted, {}, {}
-    for gang, result in zip(replica.gangs, written, strict=True):
-        results[gang] = result.outcome
+    accepted, replica, observed = layout.accepted, seen.replica, seen.observed
+    gangs = {name: rest.reported for name, rest in resting.asleep.items()}
+    for gang in resting.awake(plan, replica.gangs, lambda gang: gang.name):
         blocked = _blocked(accepted, gang, replica.reviews[gang])
-        gangs[gang] = _report_gang(
-            plan, replica, gang, decision, result, blocked, workload, observed, world
+        gangs[gang.name] = _report_gang(
+            plan, replica, gang, decision, written[gang.name], blocked, workload, observed, world
         )
     clocks = read_clocks(plan, replica, decision, accepted.generation_hash)
-    for clique in replica.cliques():
-        laid_out, waiting = workload.cliques[clique.name], gangs[clique.gang].reasons[clique.name]
+    for clique in resting.awake(plan, replica.cliques(), lambda clique: clique.gang.name):
+        laid_out, name = workload.cliques[clique.name], clique.gang.name
+        waiting = gangs[name].reasons[clique.name]
         clock = clocks.get(clique.name)
         plan_clique_status(
             plan,
@@ -99,7 +82,7 @@ def report(
             laid_out,
             clique,
             decision,
-            results[clique.gang],
+            written[name].outcome,
             waiting,
             observed,
             clock,
@@ -111,7 +94,7 @@ def report(
     groups = [group_updated(group, decision) for group in replica.groups]
     moving = {gang for gang in replica.gangs if is_moving(replica, gang) and not gang.halted}
     over_limit = [c.over_limit for c in layout.cliques()] + [g.over_limit for g in layout.groups]
-    found = gangs.values()
+    found = [gangs[gang.name] for gang in replica.gangs]
     blocked = foremost(gang.blocked for gang in found) or _immovable(replica)
     waiting = foremost(gang.waiting for gang in found) or blocked
     young = any(clique.young for clique in replica.cliques())
@@ -153,19 +136,22 @@ def report(
         settling=young and not all(part.steady for part in replica.needed()),
         run=run,
         stopped=halted
-        and not (has_claims(observed) or any(map(_is_stopping, replica.gangs, written))),
+        and not (
+            has_claims(observed) or any(_is_stopping(g, written[g.name]) for g in replica.gangs)
+        ),
     )
     summary = with_budget_standing(plan, summary, layout, replica, observed)
     if not (accepted.max_surge or layout.is_extra):
-        return summary
+        return summary, gangs
     started = all(clique.role.ready == clique.role.bound for clique in replica.cliques())
     all_there = all(map(is_available, replica.parts())) and (complete or lacks_room(waiting))
-    return replace(
+    summary = replace(
         summary,
         whole=started and all_there and not young,
         ready_pods=sum(clique.role.ready for clique in replica.cliques()),
         sizes=tuple(_scaled(layout)),
     )
+    return summary, gangs
 
 
 def _is_stopping(gang: Gang, written: Written) -> bool:
@@ -270,7 +256,7 @@ def _report_gang(
     workload: ReplicaWorkload,
     observed: Observed,
     world: World,
-) -> _Reported:
+) -> Reported:
     objects = [obj for found in written.objects.values() for obj in found.values()]
     refusals, dry_runs, outcome = observed.refusals, decision.dry_runs, written.outcome
     targets = [(kinds.GANG.kind, gang.name)] + [
@@ -302,7 +288,7 @@ def _report_gang(
     status.plan_gang_status(plan, gang, translated, enforced, why, objects, replica.outcome)
     if enforced[1] == PROMISE_BROKEN:
         enforced = False, PROMISE_BROKEN, f"gang {gang.name}: {enforced[2]}"
-    return _Reported(translated, enforced, _of(gang, waiting), _of(gang, blocked), reasons)
+    return Reported(translated, enforced, _of(gang, waiting), _of(gang, blocked), reasons)
 
 
 def _waits_only_as_extra(clique: CliqueLayout, role: Role) -> bool:

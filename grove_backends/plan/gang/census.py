@@ -55,9 +55,11 @@ def _settled(pod: Pod) -> tuple[Likeness, Mask] | None:
 class OwnPods(dict[str, Pod]):
     """Those that one PodClique controls, by name."""
 
-    __slots__ = ("alike", "unsettled")
+    __slots__ = ("alike", "changed_at", "unsettled")
 
     def __init__(self) -> None:
+        # Which of its census's updates was the last to touch it.
+        self.changed_at = 0
         self.alike: dict[Likeness, Mask] = {}
         self.unsettled: dict[str, Pod] = {}
 
@@ -73,14 +75,16 @@ class OwnPods(dict[str, Pod]):
 class Census(dict[str, Pod]):
     """By name. Only `take_in` may change it, and never while a plan reads it."""
 
-    __slots__ = ("by_owner", "unsettled")
+    __slots__ = ("_updates", "by_owner", "unsettled")
 
     def __init__(self) -> None:
+        self._updates = 0
         self.by_owner: dict[str, OwnPods] = {}
         self.unsettled: dict[str, Pod] = {}
 
     def take_in(self, changes: Mapping[str, Pod | None]) -> None:
         """None for a pod that has gone."""
+        self._updates += 1
         for name, pod in changes.items():
             if name in self:
                 self._remove(self.pop(name))
@@ -91,6 +95,7 @@ class Census(dict[str, Pod]):
         if (own := self.by_owner.get(pod.owner_uid)) is None:
             own = self.by_owner[pod.owner_uid] = OwnPods()
         self[pod.name] = own[pod.name] = pod
+        own.changed_at = self._updates
         if found := _settled(pod):
             likeness, bit = found
             own.alike[likeness] = own.alike.get(likeness, 0) | bit
@@ -100,6 +105,7 @@ class Census(dict[str, Pod]):
     def _remove(self, pod: Pod) -> None:
         own = self.by_owner[pod.owner_uid]
         del own[pod.name]
+        own.changed_at = self._updates
         if found := _settled(pod):
             likeness, bit = found
             if rest := own.alike.pop(likeness) & ~bit:

@@ -34,8 +34,13 @@ def observe(
     pods: Mapping[str, Pod],
     objects: Mapping[str, Objects],
     stuck_before: float,
+    unchanged: Mapping[str, Gang],
 ) -> list[Gang]:
-    """`objects` are the schedulers', by gang. A pod that no PodClique controls is ignored."""
+    """A pod that no PodClique controls is ignored.
+
+    `objects` are the schedulers', by gang. The `unchanged` gangs were observed before, with the
+    same request, objects and pods of their own.
+    """
     by_owner = census.by_owner(pods)
     stuck = {pod.name: pod for pod in census.unsettled(pods) if pod.is_stuck(stuck_before)}
     own = [
@@ -47,7 +52,9 @@ def observe(
     for pod in sorted(chain.from_iterable(found.values() for found in by_owner.values())):
         leftovers[pod.labels.gang].append(pod)
     return [
-        _observe(r, found, leftovers[r.name], objects.get(r.name, {}), stuck, stuck_before)
+        unchanged[r.name]
+        if r.name in unchanged and r.name not in leftovers
+        else _observe(r, found, leftovers[r.name], objects.get(r.name, {}), stuck, stuck_before)
         for r, found in zip(requests, own, strict=True)
     ]
 
