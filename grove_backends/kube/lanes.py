@@ -30,9 +30,9 @@ class Lanes(Generic[K, G]):
         lanes.setdefault(lane, OrderedDict())[key] = None
 
     def advance(self, key: K) -> None:
+        """To the front of its group, which still waits for its turn."""
         if key in self._places:
             group, lane = self._places[key]
-            self._groups.move_to_end(group, last=False)
             self._groups[group].move_to_end(lane, last=False)
             self._groups[group][lane].move_to_end(key, last=False)
 

@@ -18,7 +18,7 @@ _TIMER_RESOLUTION = 0.002
 
 
 # A key can have one timer of each.
-_Purpose = Literal["delay", "debounce"]
+_Purpose = Literal["delay", "debounce", "put off"]
 # A pool, and a group in it.
 _Group = tuple[Hashable, Hashable]
 
@@ -86,7 +86,7 @@ class WorkQueue(Generic[K]):
                 self._push(key)
 
     def advance(self, key: K) -> None:
-        """Make it the next, if it waits at normal priority."""
+        """Make it the next of its group, if it waits at normal priority."""
         self._normal.advance(key)
 
     def debounce(self, key: K, *, quiet: float, at_most: float) -> None:
@@ -97,11 +97,18 @@ class WorkQueue(Generic[K]):
         else:
             self._start_timer(key, "debounce", now + min(quiet, at_most), now + at_most)
 
+    def put_off(self, key: K, delay: float) -> None:
+        """Add the key at low priority after the delay, unless it has `caught_up` by then."""
+        if (key, "put off") not in self._timers:
+            due = asyncio.get_running_loop().time() + delay
+            self._start_timer(key, "put off", due, due, low=True)
+
     def caught_up(self, key: K) -> None:
         """Drop the adds so far, as the key's worker sees the present state. Delayed adds stay."""
         self._wanted.pop(key, None)
-        if timer := self._timers.pop((key, "debounce"), None):
-            timer.handle.cancel()
+        for purpose in ("debounce", "put off"):
+            if timer := self._timers.pop((key, purpose), None):
+                timer.handle.cancel()
 
     def retry(self, key: K) -> None:
         """Add the key after a wait that doubles until it has `succeeded`."""

@@ -116,6 +116,25 @@ async def test_news_that_a_worker_has_caught_up_with_needs_no_other_pass():
 
 
 @asynchronous
+async def test_a_key_that_was_put_off_comes_back_unless_it_has_caught_up():
+    queue = by_first_letter()
+    queue.put_off("a", 0.01)
+    queue.put_off("b", 0.05)
+    queue.caught_up("a")
+    assert await asyncio.wait_for(queue.get(), 30) == "b"
+    assert len(queue) == 0
+
+
+@asynchronous
+async def test_a_group_that_advances_each_of_its_keys_takes_no_turn_from_another():
+    queue = by_first_letter()
+    for key in ("X1", "X2", "a1", "b1"):
+        queue.add(key)
+    queue.advance("b1")
+    assert await drain(queue) == ["X1", "b1", "X2", "a1"]
+
+
+@asynchronous
 async def test_a_failed_key_comes_back_with_no_new_event():
     queue = by_first_letter()
     queue.retry("a")
