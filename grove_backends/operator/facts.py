@@ -137,15 +137,18 @@ class Facts:
 
     async def _discover(self) -> None:
         served = await served_versions(self._client, self._kinds_used)
-        for kind, versions in served.items():
-            crd = self.crds.get("", str(kind))
-            if not (crd and versions):
-                self._schemas.pop(kind, None)
-            elif self._schemas.get(kind, (None,))[0] != (crd, versions) and (
-                schema := await read_schema(self._client, kind, versions[0])
-            ):
-                self._schemas[kind] = (crd, versions), schema
+        # Side by side: at start-up each would wait behind a page of every other kind.
+        await asyncio.gather(*(self._follow_schema(*entry) for entry in served.items()))
         self._served = served
+
+    async def _follow_schema(self, kind: Kind, versions: tuple[str, ...]) -> None:
+        crd = self.crds.get("", str(kind))
+        if not (crd and versions):
+            self._schemas.pop(kind, None)
+        elif self._schemas.get(kind, (None,))[0] != (crd, versions) and (
+            schema := await read_schema(self._client, kind, versions[0])
+        ):
+            self._schemas[kind] = (crd, versions), schema
 
     def _crd_changed(self, old: Obj | None, new: Obj | None) -> None:
         if any(crd and crd["name"] in self._crd_names for crd in (old, new)):
