@@ -25,6 +25,7 @@ _PATH = re.compile(
     r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/[^/]+)?/(?P<plural>[^/]+)(?:/(?P<name>[^/]+))?"
     r"(?:/status)?"
 )
+_LIST = b'{"kind":"List","apiVersion":"v1","metadata":%b,"items":[%b]}'
 _LONGEST_BODY = 3 << 20
 
 
@@ -56,7 +57,7 @@ class Server:
         if _wants_metadata(request):
             texts = [orjson.dumps({"metadata": orjson.loads(text)["metadata"]}) for text in texts]
         metadata = {"resourceVersion": str(self._state.version), "continue": str(rest or "")}
-        body = b'{"metadata":%b,"items":[%b]}' % (orjson.dumps(metadata), b",".join(texts))
+        body = _LIST % (orjson.dumps(metadata), b",".join(texts))
         return web.Response(body=body, content_type="application/json")
 
     async def _watch(self, request: web.Request, plural: str) -> web.StreamResponse:

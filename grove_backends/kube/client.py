@@ -10,7 +10,7 @@ import os
 import random
 import re
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Self
 from urllib.parse import urlencode
@@ -23,6 +23,7 @@ from yarl import URL
 
 from grove_backends.kube.clock import ServerClock
 from grove_backends.kube.credentials import ConfigError, Credentials
+from grove_backends.kube.envelope import metadata_text
 from grove_backends.kube.kind import Kind, Obj, group_path
 from grove_backends.kube.limiter import AdaptiveLimiter
 
@@ -36,6 +37,8 @@ _VERBS = {"GET": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DE
 _PAGE_SIZE = 500
 # Decoded, a page can take twenty times as much.
 _PAGE_BYTES = 6 << 20
+# The event loop needs a few turns to send a request.
+_SECONDS_TO_SEND = 0.001
 _LONGEST_LINE = 1 << 20
 _ATTEMPTS = 4
 _LONGEST_WAIT = 10.0
@@ -167,34 +170,56 @@ class Client:
         selectors: Params,
         *,
         metadata_only: bool = False,
-    ) -> AsyncIterator[Obj]:
-        """The pages of one consistent list. Large objects make for shorter pages."""
-        params, size = dict(selectors), _PAGE_SIZE
-        identity = {"apiVersion": kind.api_version(), "kind": kind.kind}
-        while True:
-            try:
-                page = await self.request(
-                    "GET",
-                    kind.path(namespace),
-                    params={**params, "limit": str(size)},
-                    accept=_METADATA.format("List") if metadata_only else _JSON,
-                    plural=kind.plural,
-                    verb="list",
-                    timeout=65,
-                    most_bytes=_PAGE_BYTES if size > 1 else None,
-                )
-            except _TooLong:
-                size = max(1, size // 8)
-                continue
-            if size < _PAGE_SIZE and len(orjson.dumps(page)) < _PAGE_BYTES // 4:
-                size = min(_PAGE_SIZE, 2 * size)
-            page["items"] = page.get("items") or []
-            for item in page["items"]:
-                item.update(identity)
-            params["continue"] = page["metadata"].get("continue")
-            yield page
-            if not params["continue"]:
-                return
+        ahead: bool = False,
+    ) -> AsyncGenerator[Obj, None]:
+        """The pages of one consistent list. Large objects make for shorter pages.
+
+        With `ahead`, the server prepares the next page while this one is decoded and used.
+        """
+        size, identity = _PAGE_SIZE, {"apiVersion": kind.api_version(), "kind": kind.kind}
+
+        async def fetch(token: str | None) -> Obj:
+            nonlocal size
+            while True:
+                try:
+                    reply = await self.request(
+                        "GET",
+                        kind.path(namespace),
+                        params={**selectors, "continue": token, "limit": str(size)},
+                        accept=_METADATA.format("List") if metadata_only else _JSON,
+                        plural=kind.plural,
+                        verb="list",
+                        timeout=65,
+                        most_bytes=_PAGE_BYTES if size > 1 else None,
+                        decode=self._envelope,
+                    )
+                except _TooLong:
+                    size = max(1, size // 8)
+                    continue
+                if len(reply["text"]) < _PAGE_BYTES // 4:
+                    size = min(_PAGE_SIZE, 2 * size)
+                return reply
+
+        token, coming = None, None
+        try:
+            while True:
+                reply = await (coming or fetch(token))
+                token, coming = reply["metadata"].get("continue"), None
+                if token and ahead:
+                    coming = asyncio.create_task(fetch(token))
+                    await asyncio.sleep(_SECONDS_TO_SEND)
+                # Decoded only now, so that several lists never hold a decoded page each.
+                page = self._decode(reply.pop("text"))
+                page["items"] = page.get("items") or []
+                for item in page["items"]:
+                    item.update(identity)
+                yield page
+                if not token:
+                    return
+        finally:
+            if coming:
+                coming.cancel()
+                await asyncio.gather(coming, return_exceptions=True)
 
     async def create(
         self, kind: Kind, body: Obj, *, dry_run: bool = False, strict: bool = False
@@ -294,6 +319,7 @@ class Client:
         repeatable: bool = True,
         direct: bool = False,
         most_bytes: int | None = None,
+        decode: Callable[[bytes], Obj] | None = None,
     ) -> Obj:
         """Any request, tried again a few times after a transient error.
 
@@ -329,7 +355,7 @@ class Client:
                 self._limiter.succeeded()
             if reply.status >= 300:
                 raise self._refusal(reply, content, headers, tls, started)
-            return {} if accept == "text/plain" else self._decode(content)
+            return {} if accept == "text/plain" else (decode or self._decode)(content)
 
         async def send_when_admitted() -> Obj:
             await self._limiter.acquire(holder, len(data or b""))
@@ -477,6 +503,12 @@ class Client:
         except orjson.JSONDecodeError as error:
             raise ApiError(0, "NoAnswer", f"{self.server} answered, but not in JSON") from error
         return answer
+
+    def _envelope(self, page: bytes) -> Obj:
+        """A page's `metadata` and its `text`."""
+        found = metadata_text(page)
+        metadata = self._decode(found) if found else self._decode(page)["metadata"]
+        return {"metadata": metadata, "text": page}
 
     def _no_answer(self, error: Exception) -> ApiError:
         cause = "timed out" if isinstance(error, TimeoutError) else str(error) or repr(error)

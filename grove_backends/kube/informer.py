@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 
 from grove_backends.kube.client import ApiError, Client
 from grove_backends.kube.kind import Kind, Obj
+from grove_backends.kube.namespaces import explain
 from grove_backends.kube.selectors import label_matcher
 from grove_backends.kube.store import Store
 
@@ -60,6 +61,7 @@ class Informer(Generic[T]):
         metadata_only: bool = False,
         parse: Callable[[Obj], T] = _unchanged,
         managed_fields: bool = False,
+        shrink: Callable[[T], T] | None = None,
         index: Callable[[T], Iterable[Hashable]] | None = None,
         on_change: Callable[[T | None, T | None], None] | None = None,
         watch_seconds: int = 30,
@@ -71,7 +73,7 @@ class Informer(Generic[T]):
         self._selected = label_matcher(label_selector)
         self._metadata_only = metadata_only
         self._watch_seconds = watch_seconds
-        self._store = Store(parse, index, on_change, managed_fields=managed_fields)
+        self._store = Store(parse, index, on_change, managed_fields=managed_fields, shrink=shrink)
         scopes: Sequence[str | None] = namespaces if namespaces and kind.namespaced else [None]
         self._streams = {scope: _Stream(scope) for scope in scopes}
 
@@ -125,13 +127,14 @@ class Informer(Generic[T]):
                 # A 404 that a full watch did not confirm may have come from a proxy.
                 stream.needs_list = bool(dropped & self._store.unconfirmed(stream.namespace))
             except ApiError as error:
-                await asyncio.sleep(self._recover(stream, error))
+                cause = await explain(self._client, stream.namespace, error)
+                await asyncio.sleep(self._recover(stream, cause))
 
     def _recover(self, stream: _Stream, error: ApiError) -> float:
         """Decide how to go on after a fault, and return the seconds to wait first."""
         stream.failures += 1
         if error.status == 404:
-            # The kind is not served, so the cache is rightly empty.
+            # The kind is not served or the namespace has gone, so the cache is rightly empty.
             self._store.keep_only(set(), stream.namespace, math.inf)
             stream.heard_at = time.monotonic()
             self._mark_listed(stream)
@@ -147,18 +150,24 @@ class Informer(Generic[T]):
         uids: set[str] = set()
         version = 0
         self._store.clear_tombstones(self._store.unconfirmed(stream.namespace))
-        async for page in self._client.pages(
-            self.kind, stream.namespace, self._selectors, metadata_only=self._metadata_only
-        ):
-            version = int(page["metadata"]["resourceVersion"])
-            if version < stream.position:
-                # etcd was restored from a backup: the cached versions no longer exist.
-                self._store.keep_only(set(), stream.namespace, math.inf)
-                stream.position = 0
-            # Popped, so that it is not kept while the next page comes.
-            for obj in page.pop("items"):
-                uids.add(obj["metadata"]["uid"])
-                self._put(obj)
+        pages = self._client.pages(
+            self.kind,
+            stream.namespace,
+            self._selectors,
+            metadata_only=self._metadata_only,
+            ahead=True,
+        )
+        async with aclosing(pages):
+            async for page in pages:
+                version = int(page["metadata"]["resourceVersion"])
+                if version < stream.position:
+                    # etcd was restored from a backup: the cached versions no longer exist.
+                    self._store.keep_only(set(), stream.namespace, math.inf)
+                    stream.position = 0
+                # Popped, so that it is not kept while the next page comes.
+                for obj in page.pop("items"):
+                    uids.add(obj["metadata"]["uid"])
+                    self._put(obj)
         self._store.keep_only(uids, stream.namespace, version)
         stream.position, stream.needs_list = version, False
         if not stream.listed:

@@ -16,6 +16,7 @@ from collections.abc import (
     Mapping,
     ValuesView,
 )
+from functools import lru_cache
 from typing import Generic, NamedTuple, TypeVar
 
 from grove_backends.kube.kind import Obj
@@ -28,6 +29,8 @@ Key = tuple[str, str]
 _UNSEEN_TOMBSTONES = 1024
 # A watch that lags by more shows a deleted object again, until it reaches the deletion.
 _UNSEEN_SECONDS = 90.0
+# Up to this many values, what `shrink` saves is not worth its time.
+_FEW_VALUES = 5000
 
 
 class _Stamp(NamedTuple):
@@ -43,8 +46,13 @@ class Store(Generic[T]):
         on_change: Callable[[T | None, T | None], None] | None,
         *,
         managed_fields: bool = False,
+        shrink: Callable[[T], T] | None = None,
     ) -> None:
-        """`metadata.managedFields` is bulky, so `parse` sees it only if asked for."""
+        """`metadata.managedFields` is bulky, so `parse` sees it only if asked for.
+
+        While the store is large, it keeps what `shrink` makes of each new value.
+        """
+        self._shrink = shrink
         self._managed_fields = managed_fields
         self.values: dict[Key, T] = {}
         self._parse = parse
@@ -61,6 +69,8 @@ class Store(Generic[T]):
 
     def put(self, obj: Obj) -> None:
         metadata = obj["metadata"]
+        if "namespace" in metadata:
+            metadata["namespace"] = _shared(metadata["namespace"])
         key, version = key_of(metadata), int(metadata["resourceVersion"])
         if (held := self._stamps.get(key)) and held.version >= version:
             return
@@ -74,6 +84,8 @@ class Store(Generic[T]):
         self._stamps[key] = _Stamp(metadata["uid"], version)
         try:
             value = self._parse(obj)
+            if self._shrink and len(self.values) > _FEW_VALUES:
+                value = self._shrink(value)
         except Exception:
             log.exception("Leaving %s %s/%s out of the cache", obj.get("kind"), *key)
             value = None
@@ -182,6 +194,11 @@ class Store(Generic[T]):
                 del bucket[name]
                 if not bucket:
                     del self._buckets[key]
+
+
+@lru_cache(maxsize=256)
+def _shared(namespace: str) -> str:
+    return namespace
 
 
 def key_of(metadata: Obj) -> Key:

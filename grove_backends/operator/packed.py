@@ -1,5 +1,6 @@
 """Cached objects are kept as JSON text: a quarter of the memory, and 10 µs to open."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -8,12 +9,15 @@ import orjson
 
 from grove_backends.api.types import Obj
 from grove_backends.objects import kinds
+from grove_backends.operator.compression import Compressor, decompress
 from grove_backends.operator.keys import Key, key_by_labels, own_key
 from grove_backends.plan.gang.rendering import is_handwritten
 from grove_backends.plan.gang.roster import References
 
 _LARGE_CLIQUE_BYTES = 4096
 _LARGE_ROLE = 32
+# A longer text would keep the event loop for milliseconds.
+_MOST_BYTES_COMPRESSED = 32 << 10
 
 
 class _PodSpec(dict[str, Any]):
@@ -36,7 +40,8 @@ class Packed(NamedTuple):
     named_pods: int
     # Stays the same through a change of status alone, if the kind counts generations.
     intent: int
-    text: bytes
+    # Its text, which is compressed if there is a `sample`.
+    body: bytes
     # A PodClique's `startsAfter`. Thousands of cliques can have the same long list.
     starts_after: list[str] | None = None
     # A large PodClique's `podSpec`, which `text` then lacks.
@@ -46,6 +51,11 @@ class Packed(NamedTuple):
     group: str = ""
     # The `podReferences` of a PodGang's large roles, by position. `text` then lacks them.
     references: tuple[tuple[int, References], ...] = ()
+    sample: bytes = b""
+
+    @property
+    def text(self) -> bytes:
+        return decompress(self.body, self.sample) if self.sample else self.body
 
     def open(self) -> Obj:
         obj: Obj = orjson.loads(self.text)
@@ -58,6 +68,19 @@ class Packed(NamedTuple):
         for position, listed in self.references:
             obj["spec"]["podgroups"][position]["podReferences"] = listed
         return obj
+
+
+def shrinker() -> Callable[[Packed], Packed]:
+    """For the objects of one kind."""
+    compressor = Compressor()
+
+    def shrink(packed: Packed) -> Packed:
+        if len(packed.body) > _MOST_BYTES_COMPRESSED:
+            return packed
+        body, sample = compressor.compress(packed.body)
+        return packed._replace(body=body, sample=sample)
+
+    return shrink
 
 
 def pack_set(obj: Obj) -> Packed:

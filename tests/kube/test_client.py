@@ -1,4 +1,5 @@
 import asyncio
+import json
 import math
 import time
 
@@ -6,6 +7,7 @@ import pytest
 
 from grove_backends.kube import client as client_module
 from grove_backends.kube.client import ApiError, Client, WriteFenced
+from grove_backends.kube.envelope import metadata_text
 from grove_backends.objects import kinds
 from grove_backends.objects.kinds import Kind
 from tests.support.asynchronous import asynchronous, until
@@ -57,6 +59,46 @@ async def test_lists_in_pages(proxy, namespace, config_map, monkeypatch):
         ("ConfigMap", name) for name in "abde"
     ]
     assert any("continue" in request.query for request in proxy.requests)
+
+
+@pytest.mark.parametrize(("ahead", "asked"), [(False, 1), (True, 2)])
+@asynchronous
+async def test_the_next_page_is_asked_for_while_one_is_used(
+    bare_sandbox, namespace, config_map, monkeypatch, ahead, asked
+):
+    monkeypatch.setattr(client_module, "_PAGE_SIZE", 1)
+    async with await Client.connect(bare_sandbox.kubeconfig) as client:
+        for name in "abcd":
+            await client.create(MAPS, config_map(name, labels={"ours": "y"}))
+        requests, tasks = [], asyncio.all_tasks()
+        client.holder_of = requests.append
+        pages = client.pages(MAPS, namespace, {"labelSelector": "ours=y"}, ahead=ahead)
+        used = [await anext(pages)]
+        assert len(requests) == asked
+        used.append(await anext(pages))
+        await pages.aclose()
+        assert asyncio.all_tasks() <= tasks
+    assert [item["metadata"]["name"] for page in used for item in page["items"]] == ["a", "b"]
+
+
+@pytest.mark.parametrize("kind", [kinds.NAMESPACE, kinds.SET])
+@asynchronous
+async def test_a_real_pages_metadata_is_found_without_decoding_it(bare_sandbox, kind):
+    async with await Client.connect(bare_sandbox.kubeconfig) as client:
+        path, params = kind.path(), {"limit": "1"}
+        text = (await client.request("GET", path, params=params, decode=lambda t: {"": t}))[""]
+    assert json.loads(metadata_text(text)) == json.loads(text)["metadata"]
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        {"metadata": {"continue": "own"}, "items": [{"a": 1, "metadata": {"continue": "item's"}}]},
+        {"metadata": {"continue": "own"}, "more": {"a": 1, "metadata": {"continue": "other"}}},
+    ],
+)
+def test_no_other_metadata_is_taken_for_the_pages(page):
+    assert metadata_text(json.dumps(page, separators=(",", ":")).encode()) is None
 
 
 @asynchronous

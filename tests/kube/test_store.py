@@ -86,6 +86,23 @@ def test_a_deletion_that_no_event_confirms_is_remembered_for_a_while(
     assert store.values == ({} if remembered else {("", "a"): 1})
 
 
+def test_only_a_large_store_shrinks_its_values(monkeypatch):
+    monkeypatch.setattr("grove_backends.kube.store._FEW_VALUES", 1)
+    store = Store(version_of, lambda _: ["all"], None, shrink=lambda version: -version)
+    for version, name in enumerate("abc", 1):
+        store.put(obj(name, name, version))
+    assert dict(store.indexed("all")) == {"a": 1, "b": 2, "c": -3}
+
+
+def test_objects_of_one_namespace_share_its_name():
+    store = Store(lambda found: found["metadata"]["namespace"], None, None)
+    for name in "ab":
+        metadata = obj(name, name, 1)["metadata"] | {"namespace": b"team".decode()}
+        store.put({"metadata": metadata})
+    first, second = store.values.values()
+    assert first is second
+
+
 def test_an_object_that_left_the_selection_stays_out_until_it_returns():
     store = Store(version_of, None, None)
     store.put(obj("a", 1, 1))
