@@ -12,13 +12,14 @@ from grove_backends.objects.writes import Plan
 from grove_backends.operator import pacing
 from grove_backends.operator.controllers import costs
 from grove_backends.operator.controllers.base import Context
+from grove_backends.operator.controllers.idle import IdleSets
 from grove_backends.operator.executor import Executor, Planner
 from grove_backends.operator.keys import Key
 from grove_backends.plan.cliqueset.accepted import Accepted
 from grove_backends.plan.cliqueset.set import SetMemory
 
 
-@dataclass
+@dataclass(slots=True)
 class TrackedSet:
     """Kept in memory only. A restart loses nothing that the cluster cannot tell again."""
 
@@ -47,6 +48,7 @@ class SetTracker:
     def __init__(self, context: Context) -> None:
         self._cache, self._queue = context.cache, context.queue
         self._sets: dict[Key, TrackedSet] = {}
+        self._idle = IdleSets(self._fold)
 
     def get(self, key: Key) -> TrackedSet | None:
         return self._sets.get(key.set)
@@ -106,13 +108,21 @@ class SetTracker:
                 self._queue.caught_up(key)
             return await planner()
 
-        plan = await executor.run(plan_latest, lambda: self._status_wait(key) <= 0)
+        self._idle.begin(key.set)
+        try:
+            plan = await executor.run(plan_latest, lambda: self._status_wait(key) <= 0)
+        finally:
+            self._idle.end(key.set)
         if tracked := self.get(key):
             if plan and executor.status_deferred:
-                self._queue.add(key, delay=self._status_wait(key), low=True)
+                self._queue.put_off(key, self._status_wait(key))
             else:
                 tracked.deferred_since.pop(key, None)
         return plan
+
+    def _fold(self, key: Key) -> None:
+        if tracked := self._sets.get(key):
+            tracked.memory.fold()
 
     def _running(self, key: Key) -> Accepted | None:
         tracked = self.get(key)

@@ -34,7 +34,7 @@ class References:
     group_replicas: Mapping[str, int] = field(default_factory=dict)
 
 
-@dataclass
+@dataclass(slots=True)
 class Decision:
     accepted: Accepted | None
     problems: list[Problem] = field(default_factory=list)

@@ -3,6 +3,9 @@
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import orjson
 
 from grove_backends.api import labels, limits, names
 from grove_backends.api.base import dump
@@ -39,9 +42,21 @@ def job_scope(digest: str) -> str:
 class Accepted:
     """A view of a revision's data. The replica count is kept beside it, as it changes often."""
 
+    # What `fold` keeps. All else is in the instance's dictionary, and follows from these.
+    __slots__ = ("__dict__", "_text", "earlier", "earlier_templates", "replicas", "witnesses")
+
     def __init__(self, data: Obj, replicas: int) -> None:
-        self.data = data
         self.replicas = replicas
+        # The revision that it was read from, while that exists.
+        self.witnesses: list[Witness] = []
+        # The earlier revisions that replicas still need, newest first, and their templates by hash.
+        self.earlier: Sequence[Accepted] = ()
+        self.earlier_templates: Mapping[str, PodTemplate] = {}
+        self._text = b""
+        self._read(data)
+
+    def _read(self, data: Obj) -> None:
+        self.data, replicas = data, self.replicas
         self.name: str = data["metadata"]["name"]
         self.labels: Mapping[str, str] = data["metadata"]["labels"]
         self.annotations: Mapping[str, str] = data["metadata"]["annotations"]
@@ -76,12 +91,31 @@ class Accepted:
         self.standalone_by_name = {clique.name: clique for clique in self.standalone}
         # Pod shapes by name and template hash, filled as they are needed.
         self.shapes: dict[Hashable, Obj] = {}
-        # The revision that it was read from, while that exists.
-        self.witnesses: list[Witness] = []
-        # The earlier revisions that replicas still need, newest first, and their templates by hash.
-        self.earlier: Sequence[Accepted] = ()
-        self.earlier_templates: Mapping[str, PodTemplate] = {}
         self._with_job_templates: dict[str, Accepted] = {}
+
+    @property
+    def text(self) -> bytes:
+        """`data` as JSON. It must not change after this has been asked for."""
+        if not self._text:
+            # The copy sheds the spare capacity of orjson's buffer.
+            self._text = bytes(memoryview(orjson.dumps(self.data)))
+        return self._text
+
+    def fold(self) -> None:
+        """Keeps only the text, at a tenth of the memory, until more is asked for.
+
+        No other thread may be using it.
+        """
+        for accepted in (self, *self.earlier):
+            accepted._text, accepted.__dict__ = accepted.text, {}
+
+    # A type checker that saw this would take any name for an attribute.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            if "data" not in self.__dict__ and not name.startswith("__"):
+                self._read(orjson.loads(self._text))
+            return object.__getattribute__(self, name)
 
     def set_earlier(self, earlier: Sequence["Accepted"]) -> None:
         if earlier != self.earlier and (earlier or self.earlier):

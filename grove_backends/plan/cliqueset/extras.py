@@ -31,14 +31,14 @@ def stored_extras(owner: Obj, replicas: int) -> dict[int, ExtraReplica]:
     return {extra.replica_index: extra for extra in islice(above, replicas and max(replicas, _FEW))}
 
 
-@dataclass
+@dataclass(slots=True)
 class Extras:
     """What the set's last pass wants, and what the extras' own passes have seen since."""
 
     wanted: Sequence[ExtraReplica] = ()
     summaries: dict[int, Summary] = field(default_factory=dict)
     # Those that were told to leave, and have.
-    gone: set[int] = field(default_factory=set)
+    gone: Set[int] = frozenset()
 
     @property
     def staying(self) -> list[int]:
@@ -93,7 +93,8 @@ class Extras:
     def read(self, owner: Obj, accepted: Accepted) -> None:
         stored = stored_extras(owner, accepted.replicas)
         self.wanted = [e for i, e in stored.items() if not (e.leaving and i in self.gone)]
-        self.gone = {i for i in self.gone if i in stored and stored[i].leaving}
+        if self.gone:
+            self.gone = {i for i in self.gone if i in stored and stored[i].leaving}
         self.summaries = {i: self.summaries[i] for i in self.staying if i in self.summaries}
 
     def resize(

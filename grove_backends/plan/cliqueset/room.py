@@ -28,7 +28,7 @@ class Neighbours(NamedTuple):
 ALONE = Neighbours()
 
 
-@dataclass
+@dataclass(slots=True)
 class Room:
     # The replicas whose spares give way, and since when.
     giving_way: Mapping[int, float] = field(default_factory=dict)

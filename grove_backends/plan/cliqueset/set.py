@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from grove_backends.api import names
 from grove_backends.api.types import Obj
 from grove_backends.objects import kinds
 from grove_backends.objects.meta import annotations_of, labels_of
@@ -42,14 +43,14 @@ from grove_backends.plan.world import World
 _GROVE_RECHECK_SECONDS = 2.0
 
 
-@dataclass
+@dataclass(slots=True)
 class SetMemory:
     """What passes over one set share. All of it can be worked out again from the cluster."""
 
     uid: str
     # The spec that replicas follow, and the version of the set for which that was decided.
     running: Accepted | None = None
-    seen: object = None
+    seen: str | None = None
     # The number of the revision that `running` was read from.
     revision: int = 1
     summaries: dict[int, Summary] = field(default_factory=dict)
@@ -87,7 +88,7 @@ class SetMemory:
         was_in_the_way = (self.turn_withheld or is_extra) and index in self.dirty
         self.dirty.discard(index)
         if summary is Departure.OVER and index not in self.extras.gone:
-            self.extras.gone.add(index)
+            self.extras.gone |= {index}
             return True
         if not isinstance(summary, Summary):
             return (was_in_the_way and not is_extra) or self.has_surplus
@@ -109,7 +110,7 @@ class SetMemory:
     ) -> Decision:
         grounds = (
             _request(owner),
-            previous and previous.data,
+            previous and previous.text,
             {name: binding["spec"] for name, binding in references.bindings.items()},
             references.claim_templates,
             # Only a refusal can be overturned by a change of scale.
@@ -123,6 +124,12 @@ class SetMemory:
             if previous and previous.same_as(self.decision.accepted):
                 self.decision.accepted = previous  # one copy is enough
         return self.decision
+
+    def fold(self) -> None:
+        """For a set that has no pass under way, and may get none for long."""
+        for accepted in (self.running, self.decision and self.decision.accepted):
+            if accepted:
+                accepted.fold()
 
     def follow(self, accepted: Accepted | None) -> None:
         before = self.running
@@ -243,5 +250,7 @@ def _in_use(memory: SetMemory, running: Accepted, owner: Obj) -> set[str] | None
     return {running.previous_hash(owner) or "", *(name for s in summaries for name in s.templates)}
 
 
-def _request(owner: Obj) -> object:
-    return owner["metadata"]["generation"], labels_of(owner), annotations_of(owner)
+def _request(owner: Obj) -> str:
+    """A digest, as an annotation can hold the whole manifest."""
+    asked = owner["metadata"]["generation"], labels_of(owner), annotations_of(owner)
+    return names.digest(asked, 32)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from grove_backends.api.jobs import Outcome
 from grove_backends.api.types import Obj
@@ -39,7 +40,13 @@ def enforced(translation: Translation) -> Verdict:
         return None, "NotTranslated", ""
     lost = [finding for finding in translation.findings if finding.verdict != "enforced"]
     message = "; ".join(f"{f.requirement} is {f.verdict}: {f.detail}" for f in lost)
-    return (False, "NotFullyEnforced", message) if lost else ENFORCED
+    return _not_enforced(message) if lost else ENFORCED
+
+
+@lru_cache(maxsize=64)
+def _not_enforced(message: str) -> Verdict:
+    """One copy for the summaries of thousands of replicas."""
+    return False, "NotFullyEnforced", message
 
 
 def gang_enforced(gang: Gang, translation: Translation, renderer: Renderer) -> Verdict:
