@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -15,10 +16,12 @@ from benchmarks import listing, promises
 from benchmarks import planning as planner
 from benchmarks import surge as surging
 from benchmarks.report import report
+from benchmarks.rows import Row, select
 from benchmarks.shapes import Shape
 from benchmarks.subject import OUR_COMMAND, BenchmarkError
-from benchmarks.suite import Row, Suite, environment
+from benchmarks.suite import Operator, Suite, environment
 from benchmarks.targets import BASE, CHURN_SECONDS, LARGE
+from benchmarks.trial import QUIET_SECONDS
 from grove_backends.api.types import Obj
 from grove_backends.backends.core.registry import load_registry
 from grove_backends.kube.client import ApiError
@@ -47,16 +50,39 @@ def run(
         list[int] | None, typer.Option(min=20, help="Repeatable. Default: 1000 and 10000.")
     ] = None,
     row: Annotated[
-        list[Row] | None,
-        typer.Option(help="Repeatable. Default: all. Those after `floor` use the largest size."),
+        list[str] | None,
+        typer.Option(
+            metavar="ROW[@PODS]", help=f"Repeatable: {', '.join(Row)}. Default: all that apply."
+        ),
     ] = None,
     backend: str = "default",
+    switch_to: Annotated[
+        str | None, typer.Option(help="Where `switch` goes. Default: volcano, and from it default.")
+    ] = None,
     repeats: Annotated[int, typer.Option(min=1, help="The tables give medians.")] = 1,
     command: Command = OUR_COMMAND,
     crds: Annotated[
         list[Path] | None, typer.Option(exists=True, help="Its CRDs: files or folders.")
     ] = None,
     name: Name = "grove-backends",
+    peer: Annotated[
+        str | None, typer.Option(help="Another operator to measure in turn, as for --operator.")
+    ] = None,
+    peer_crds: Annotated[
+        list[Path] | None, typer.Option(exists=True, help="The peer's CRDs: files or folders.")
+    ] = None,
+    peer_name: Name = "peer",
+    losses: Annotated[int, typer.Option(min=1, help="Pods that `replace` deletes in turn.")] = 9,
+    restarts: Annotated[int, typer.Option(min=1, help="Restarts that `repair` times.")] = 3,
+    at_once: Annotated[
+        int, typer.Option(min=1, help="maxUnavailable in `rollout` and `switch`.")
+    ] = 1,
+    quiet: Annotated[
+        float, typer.Option(min=0.1, help="Seconds without a write that count as rest.")
+    ] = QUIET_SECONDS,
+    change_patience: Annotated[
+        float, typer.Option(min=1, help="Seconds for a failure, rollout, switch or deletion.")
+    ] = 120,
     profile: Annotated[
         bool, typer.Option("--profile", help="Profile each creation, beside the results.")
     ] = False,
@@ -64,32 +90,58 @@ def run(
     output: Output = Path("build/bench/results.json"),
 ) -> None:
     """Create each shape at each size, and hold the figures against the targets."""
-    if backend not in (known := load_registry().names):
-        raise typer.BadParameter(f"use one of {', '.join(known)}", param_hint="--backend")
+    switch_to = switch_to or ("default" if backend == "volcano" else "volcano")
+    for option, chosen in (("--backend", backend), ("--switch-to", switch_to)):
+        if chosen not in (known := load_registry().names):
+            raise typer.BadParameter(f"use one of {', '.join(known)}", param_hint=option)
+    if switch_to == backend:
+        raise typer.BadParameter("the sets start on that backend", param_hint="--switch-to")
+    if peer and backend != "default":
+        raise typer.BadParameter("a peer is compared on the default backend", param_hint="--peer")
     if any(size % 2 for size in pods or ()):
         raise typer.BadParameter("replicas have two pods; use an even number", param_hint="--pods")
     suite = Suite(
-        command=command,
-        crds=crds or (),
+        operator=Operator(command, crds or ()),
+        peer=Operator(peer, peer_crds or ()) if peer else None,
         backend=backend,
+        switch_to=switch_to,
         shapes=shape or list(Shape),
-        sizes=pods or (BASE, LARGE),
-        rows=row or list(Row),
+        rows=_rows(row, pods or (BASE, LARGE), has_peer=bool(peer), ours=command == OUR_COMMAND),
         repeats=repeats,
+        losses=losses,
+        restarts=restarts,
+        at_once=at_once,
+        quiet=quiet,
         patience=patience,
+        change_patience=change_patience,
         profiles=output.parent if profile else None,
     )
-    results: Obj = {"name": name, "backend": backend, **environment(), "runs": []}
+    settings = {"backend": backend, "switch_to": switch_to, "at_once": at_once, "quiet": quiet}
+    results: Obj = {"name": name, "peer": peer_name, **settings, **environment(), "runs": []}
 
     async def measure() -> None:
         async for figures in suite.runs():
             results["runs"].append(figures)
             _save(results, output)
-            took = f"{figures['exist_seconds']:.1f} s, {figures['writes']:,} writes"
-            print(f"{figures['shape']} {figures['pods']:,}: {took}", file=sys.stderr)
 
     uvloop.run(measure())
     print(report([results]))
+    if any(key.endswith("_failed") for figures in results["runs"] for key in figures):
+        raise BenchmarkError("a row failed; the list under the tables says why")
+
+
+def _rows(
+    chosen: list[str] | None, sizes: Sequence[int], *, has_peer: bool, ours: bool
+) -> dict[int, set[Row]]:
+    left_out = (Row.PEER,) if ours else (Row.PEER, Row.WEBHOOK, Row.SWITCH)
+    choices = chosen or [row.value for row in Row if row not in left_out]
+    names_peer = any(choice.partition("@")[0] == Row.PEER for choice in choices)
+    if names_peer and not has_peer:
+        raise typer.BadParameter("the row `peer` needs --peer", param_hint="--row")
+    try:
+        return select([*choices, *[Row.PEER] * (has_peer and not names_peer)], sizes)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--row") from None
 
 
 @app.command()

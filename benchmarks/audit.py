@@ -9,6 +9,7 @@ from typing import NamedTuple
 import orjson
 
 from benchmarks.shapes import NAMESPACE
+from grove_backends.operator.lease_name import NAMESPACE_LEASE
 
 
 class Write(NamedTuple):
@@ -22,6 +23,12 @@ class Write(NamedTuple):
     @property
     def creates(self) -> bool:
         return self.verb == "create" and self.status == 201
+
+    @property
+    def may_remove(self) -> bool:
+        """Whether it can be the write that takes a finalizer off."""
+        is_object = "/" not in self.resource and self.resource != "events"
+        return is_object and self.verb in ("patch", "update") and self.status == 200
 
 
 class Audit:
@@ -37,6 +44,9 @@ class Audit:
         self.reports: list[float] = []
         # When each of its pods in any other namespace was created.
         self.small_pods: list[float] = []
+        # When the kubelet confirmed the end of one, and when anybody deleted anything beside them.
+        self.stops: list[float] = []
+        self.removals: list[float] = []
         # The benchmark's own.
         self.orders: list[Write] = []
 
@@ -52,7 +62,8 @@ class Audit:
     def _add(self, line: bytes) -> None:
         event = orjson.loads(line)
         user, target = event["user"].get("username"), event.get("objectRef", {})
-        if user not in ("operator", "kubelet", "admin"):
+        deletes = event["verb"].startswith("delete")
+        if user not in ("operator", "kubelet", "admin") and not deletes:
             return
         write = Write(
             event["verb"],
@@ -63,13 +74,19 @@ class Audit:
             datetime.fromisoformat(event["stageTimestamp"]).timestamp(),
         )
         measured = write.namespace == NAMESPACE and write.status < 300
+        if measured and deletes:
+            self.removals.append(write.answered)
         if user == "admin":
             self.orders.append(write)
         elif user == "kubelet":
             if measured and write.resource == "pods/status":
                 self.reports.append(write.answered)
+            elif measured and deletes:
+                self.stops.append(write.answered)
+        elif user != "operator":
+            return
         elif write.resource == "leases":
-            if write.status < 300:
+            if write.status < 300 and target.get("name") != NAMESPACE_LEASE:
                 self.renewals.append(write.answered)
         else:
             self.writes.append(write)

@@ -4,15 +4,16 @@ import asyncio
 import multiprocessing
 import statistics
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import uvloop
 
+from benchmarks.bare import successor
 from benchmarks.churn import FLAT_WITHIN_MIB, growth_mib
 from benchmarks.shapes import NAMESPACE, pod_clique_set
-from benchmarks.stage import CONCURRENCY, Stage, fresh_stage
+from benchmarks.stage import CONCURRENCY, Stage, each, fresh_stage
 from benchmarks.subject import OUR_COMMAND, BenchmarkError, Subject
 from benchmarks.trial import Trial
 from grove_backends.api.types import Obj
@@ -119,19 +120,10 @@ async def restart(pods: int, patience: float) -> Obj:
 def _replace_all(kubeconfig: Path) -> None:
     """The floor. It takes new names, and so does not wait for the old pods to go."""
 
-    async def each(pods: Sequence[Obj], send: Callable[[Obj], Awaitable[object]]) -> None:
-        waiting = iter(pods)
-
-        async def work() -> None:
-            for pod in waiting:
-                await send(pod)
-
-        await asyncio.gather(*(work() for _ in range(CONCURRENCY)))
-
     async def replace() -> None:
         async with await Client.connect(kubeconfig, max_in_flight=CONCURRENCY) as client:
             old = await client.list(kinds.POD, NAMESPACE)
-            new = [_successor(pod) for pod in old]
+            new = [successor(pod) for pod in old]
             places = [pod["metadata"] for pod in old]
             await each(
                 places, lambda m: client.delete(kinds.POD, NAMESPACE, m["name"], uid=m["uid"])
@@ -139,13 +131,6 @@ def _replace_all(kubeconfig: Path) -> None:
             await each(new, lambda pod: client.create(kinds.POD, pod))
 
     uvloop.run(replace())
-
-
-def _successor(pod: Obj) -> Obj:
-    kept = ("namespace", "labels", "annotations", "ownerReferences")
-    metadata = {key: pod["metadata"][key] for key in kept}
-    metadata["name"] = f"{pod['metadata']['name']}-bare"
-    return {"metadata": metadata, "spec": {**pod["spec"], "nodeName": None}}
 
 
 async def _running(stage: Stage, reports: int) -> None:

@@ -1,12 +1,13 @@
 """Results as one SVG: a panel a figure, and the memory curve if there is one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from benchmarks.report import sides, under
 from benchmarks.targets import medians
 from grove_backends.api.types import Obj
 
@@ -21,7 +22,7 @@ Cases = dict[tuple[str, int], dict[str, float]]
 
 
 def plot(files: Sequence[Obj], target: Path) -> None:
-    operators = {f["name"]: medians(f["runs"]) for f in files if f.get("runs")}
+    operators = {name: cases for results in files for name, cases in _operators(results)}
     curves = [f for f in files if f.get("churn")]
     layout = ["ab", "cd"] * bool(operators) + ["ee"] * bool(curves)
     figure = Figure(figsize=(11, 3.2 * len(layout)), layout="constrained")
@@ -42,6 +43,13 @@ def plot(files: Sequence[Obj], target: Path) -> None:
     # The same results give the same file.
     with matplotlib.rc_context({"svg.hashsalt": "benchmarks", "svg.fonttype": "none"}):
         figure.savefig(target, metadata={"Date": None})
+
+
+def _operators(results: Obj) -> Iterator[tuple[str, Cases]]:
+    runs = medians(results.get("runs", ()))
+    for prefix, name in sides(results).items():
+        if cases := {case: its for case, run in runs.items() if (its := under(prefix, run))}:
+            yield name, cases
 
 
 def _bars(axes: Axes, operators: dict[str, Cases], key: str, scale: int | None) -> None:

@@ -6,17 +6,22 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
+from typing import TypeVar
 
 from benchmarks.audit import Audit
 from benchmarks.shapes import NAMESPACE
-from benchmarks.subject import BenchmarkError
+from benchmarks.subject import TimedOut
 from grove_backends.api.types import Obj
 from grove_backends.kube.client import Client
 from grove_backends.objects import kinds
+from grove_backends.objects.conditions import find
 from grove_backends.objects.kinds import Kind
 from grove_backends.operator.config import Config
 from grove_backends.sandbox import Options, Sandbox
+
+T = TypeVar("T")
 
 WARM_UP = "warm-up"
 NODES = 100
@@ -47,17 +52,11 @@ class Stage:
                 return
             self.sandbox.check()
             if time.monotonic() > deadline:
-                raise BenchmarkError(f"waited {self.patience:g} s for {what}; see --patience")
+                raise TimedOut(f"waited {self.patience:g} s for {what}; see --patience")
             await asyncio.sleep(0.05)
 
     async def create(self, kind: Kind, objects: Iterable[Obj]) -> None:
-        waiting = iter(objects)
-
-        async def work() -> None:
-            for obj in waiting:
-                await self.client.create(kind, obj)
-
-        await asyncio.gather(*(work() for _ in range(CONCURRENCY)))
+        await each(objects, lambda obj: self.client.create(kind, obj))
 
     async def add_namespace(self, name: str) -> None:
         def account() -> Awaitable[object]:
@@ -75,6 +74,29 @@ async def fresh_stage(pods: int, crds: Sequence[Path], patience: float) -> Async
         capacity = {"pods": str(max(250, 2 * pods // NODES))}
         options = Options(nodes=NODES, gpus=0, capacity=capacity, crds=crds, audit_log=log)
         async with Sandbox(options) as sandbox:
-            stage = Stage(sandbox, Audit(log), time.monotonic() + _NEW_CRD_SECONDS, patience)
+            stage = Stage(sandbox, Audit(log), await _warm_at(sandbox.client), patience)
             await asyncio.gather(*map(stage.add_namespace, (NAMESPACE, WARM_UP)))
             yield stage
+
+
+async def each(
+    items: Iterable[T], do: Callable[[T], Awaitable[object]], at_once: int = CONCURRENCY
+) -> None:
+    waiting = list(items)
+    remaining = iter(waiting)
+
+    async def work() -> None:
+        for item in remaining:
+            await do(item)
+
+    await asyncio.gather(*(work() for _ in range(min(at_once, len(waiting)))))
+
+
+async def _warm_at(client: Client) -> float:
+    """The moment, on the monotonic clock, from which no CRD is new."""
+    stamps = (
+        find(crd, "Established")["lastTransitionTime"] for crd in await client.list(kinds.CRD)
+    )
+    # The stamps are cut to whole seconds.
+    established = datetime.fromisoformat(max(stamps)).timestamp() + 1
+    return time.monotonic() + established + _NEW_CRD_SECONDS - time.time()

@@ -6,6 +6,7 @@ import re
 import shlex
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import Self
 
@@ -19,6 +20,10 @@ _MIB = 2**20
 
 class BenchmarkError(Exception):
     """A run that gives no figure."""
+
+
+class TimedOut(BenchmarkError):
+    """Something took longer than it was given."""
 
 
 class Subject:
@@ -66,6 +71,10 @@ class Subject:
         return self._processes.tail("operator", 5)
 
     def cpu_seconds(self) -> float:
+        """Of all its threads, ended ones too. Only Linux counts finer than in ticks of 10 ms."""
+        if sys.platform == "linux":
+            # What clock_getcpuclockid(3) returns, which Python does not expose.
+            return time.clock_gettime(~self.pid << 3 | 2)
         times = self._process.cpu_times()
         return times.user + times.system
 

@@ -1,16 +1,21 @@
 """What a rollout with surge costs, for each pod that it replaces."""
 
+import asyncio
 import os
+import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from enum import StrEnum
 from pathlib import Path
 
+from benchmarks.audit import breakdown
 from benchmarks.profiling import profiled
-from benchmarks.shapes import clique, pod_clique_set
+from benchmarks.shapes import NAMESPACE, clique, pod_clique_set
 from benchmarks.stage import fresh_stage
-from benchmarks.subject import OUR_COMMAND, Subject
+from benchmarks.subject import OUR_COMMAND, BenchmarkError, Subject
 from benchmarks.trial import Trial
 from grove_backends.api.types import Obj
+from grove_backends.objects import kinds
+from grove_backends.testing.cluster import is_ready
 
 SIZES = (250, 500, 1000)
 # As for planning: four times the pods may cost five times as much.
@@ -80,8 +85,43 @@ async def measure(
                         stacks = profiles and profiles / f"surge-{level}-{changed}-of-{pods}.folded"
                         with profiled(subject.pid, stacks):
                             edited = level.manifest(pods, surge, image, changed)
-                            run |= await trial.roll(edited, image, changed)
+                            run |= await _roll(trial, edited, image, changed)
                         yield run
+
+
+async def _roll(trial: Trial, manifest: Obj, image: str, changed: int) -> Obj:
+    """From an edit of the set until `changed` pods run the image, and its extras are gone."""
+    audit, subject, client = trial.stage.audit, trial.subject, trial.stage.client
+    before = {
+        p["metadata"]["name"]: p["metadata"]["uid"] for p in await client.list(kinds.POD, NAMESPACE)
+    }
+    orders, writes, created = len(audit.orders), len(audit.writes), len(audit.pods)
+    cpu, deadline = subject.cpu_seconds(), time.monotonic() + trial.stage.patience
+    name = manifest["metadata"]["name"]
+    await client.patch(kinds.SET, NAMESPACE, name, {"spec": manifest["spec"]})
+    await trial.until(f"{changed} new pods", lambda: len(audit.pods) >= created + changed)
+    while True:
+        await trial.rest()
+        pods = await client.list(kinds.POD, NAMESPACE)
+        new = [pod for pod in pods if pod["spec"]["containers"][0]["image"] == image]
+        same = {pod["metadata"]["name"] for pod in pods} == before.keys()
+        if same and len(new) == changed and all(map(is_ready, pods)):
+            break
+        if time.monotonic() > deadline:
+            raise BenchmarkError(f"the rollout stopped at {len(new)} new pods of {len(pods)}")
+        await asyncio.sleep(0.5)
+    replaced = sum(before[pod["metadata"]["name"]] != pod["metadata"]["uid"] for pod in pods)
+    if replaced != changed:
+        raise BenchmarkError(f"the rollout replaced {replaced} pods, not {changed}")
+    made = audit.writes[writes:]
+    return {
+        "replaced": replaced,
+        "extra_pods": len(audit.pods) - created - replaced,
+        "seconds": made[-1].answered - audit.orders[orders].received,
+        "writes": len(made),
+        "writes_by_resource": breakdown(made),
+        "cpu_seconds": subject.cpu_seconds() - cpu,
+    }
 
 
 def table(runs: Sequence[Obj]) -> Iterator[str]:

@@ -7,10 +7,18 @@ from typing import NamedTuple
 from benchmarks.churn import FLAT_WITHIN_MIB, growth_mib
 from grove_backends.api.types import Obj
 
-BASE, LARGE = 1_000, 10_000
+SMALL_GANG, BASE, LARGE = 100, 1_000, 10_000
 CHURN_SECONDS = 1800
-_WRITES_A_POD = {"wide": 5.0, "tall": 1.2}
+_WRITES_A_POD = {"wide": 3.6, "tall": 1.05}
+_OVER_FLOOR = {"wide": 1.3, "tall": 1.1}
+_CPU_OF_PEER = {"wide": 0.3, "tall": 0.3}
 _CPU_SECONDS = {"wide": 8.0, "tall": 4.0}
+_TENFOLD = (("Time", "exist_seconds", 12), ("CPU", "cpu_seconds", 11), ("Writes", "writes", 12))
+_LOST_POD = (
+    ("time", "replace_seconds"),
+    ("median CPU", "replace_cpu_seconds"),
+    ("mean CPU", "replace_mean_cpu_seconds"),
+)
 # Two starts of one process differ by about this much.
 _MEMORY_NOISE_PERCENT = 2.0
 
@@ -44,10 +52,11 @@ def medians(runs: Sequence[Obj]) -> dict[tuple[str, int], dict[str, float]]:
 
 def judge(results: Obj) -> list[Line]:
     cases = medians(results.get("runs", ()))
+    backend = results.get("backend", "default")
     lines = [
         line
         for (shape, pods), figures in cases.items()
-        for line in _lines(shape, pods, figures, cases.get((shape, pods // 10)))
+        for line in _lines(shape, pods, backend, figures, cases.get((shape, pods // 10)))
     ]
     order = list(dict.fromkeys(line.figure for line in lines))
     lines.sort(key=lambda line: order.index(line.figure))
@@ -60,28 +69,43 @@ def judge(results: Obj) -> list[Line]:
 
 
 def _lines(
-    shape: str, pods: int, run: dict[str, float], tenth: dict[str, float] | None
+    shape: str, pods: int, backend: str, run: dict[str, float], tenth: dict[str, float] | None
 ) -> Iterator[Line]:
     def line(
         figure: str, key: str, unit: str, at_most: float | None, per: float = 1
     ) -> Iterator[Line]:
         if key in run:
-            yield Line(figure, f"{shape} {pods:,}", run[key] / per, unit, at_most)
+            yield Line(figure, case, run[key] / per, unit, at_most)
+
+    def ratio(figure: str, key: str, base: float | None, at_most: float | None) -> Iterator[Line]:
+        if base and base > 0:
+            yield from line(figure, key, "x", at_most, base)
 
     def when_large(limit: float, *, one_set: bool = False) -> float | None:
         return limit if pods == LARGE and not (one_set and shape == "many") else None
 
-    if floor := run.get("floor_seconds"):
-        limit = 1.5 if pods >= BASE else None
-        yield from line("All pods exist, against the floor", "exist_seconds", "x", limit, floor)
-    writes = _WRITES_A_POD.get(shape) if pods >= BASE else None
-    yield from line("Writes a pod", "writes", "", writes, pods)
-    cpu = _CPU_SECONDS.get(shape) if pods == BASE else None
-    yield from line("Operator CPU", "cpu_seconds", "s", cpu)
-    if tenth:
-        for name, key in (("Time", "exist_seconds"), ("CPU", "cpu_seconds"), ("Writes", "writes")):
-            if small := tenth.get(key):
-                yield from line(f"{name} against a tenth the size", key, "x", when_large(12), small)
+    def of_shape(limits: dict[str, float], sized: bool) -> float | None:
+        """These are set for the default backend. Another writes its scheduler's objects too."""
+        return limits.get(shape) if sized and backend == "default" else None
+
+    case = f"{shape} {pods:,}" + f" on {backend}" * (backend != "default")
+    floor = run.get("floor_seconds")
+    limit = of_shape(_OVER_FLOOR, pods == BASE) or (1.5 if pods >= BASE else None)
+    yield from ratio("All pods exist, against the floor", "exist_seconds", floor, limit)
+    yield from line("Writes a pod", "writes", "", of_shape(_WRITES_A_POD, pods >= BASE), pods)
+    yield from line("Operator CPU", "cpu_seconds", "s", of_shape(_CPU_SECONDS, pods == BASE))
+    share = of_shape(_CPU_OF_PEER, pods == BASE)
+    yield from ratio("CPU against the peer", "cpu_seconds", run.get("peer_cpu_seconds"), share)
+    for name, key, most in _TENFOLD:
+        small = tenth.get(key) if tenth else None
+        yield from ratio(f"{name} against a tenth the size", key, small, when_large(most))
+    for name, key in _LOST_POD:
+        figure = f"A lost pod against one in a gang of {SMALL_GANG}: {name}"
+        yield from ratio(figure, key, run.get(f"small_gang_{key}"), when_large(2))
+    repair = "First repair after a restart, against a bare client's listing"
+    yield from ratio(repair, "repair_seconds", run.get("list_seconds"), when_large(1.5))
+    alone = run.get("list_alone_seconds")
+    yield from ratio(f"{repair} without its start-up", "repair_seconds", alone, None)
     yield from line("Peak memory", "peak_mib", "MiB", when_large(300))
     yield from line("Peak memory on restart", "restart_peak_mib", "MiB", when_large(300))
     noise = when_large(_MEMORY_NOISE_PERCENT)

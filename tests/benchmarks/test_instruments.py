@@ -50,16 +50,36 @@ def test_every_write_of_the_operator_counts_but_its_lease(tmp_path):
     assert (audit.pods, audit.renewals, audit.reports) == ([1.5], [2.5], [3.5])
 
 
+def test_the_garbage_collectors_deletions_are_timed_and_are_not_the_operators(tmp_path):
+    (log := tmp_path / "audit.log").write_text(
+        entry("kube-controller-manager", "delete", "pods", 200, second=1)
+        + entry("kubelet", "delete", "pods", 200, second=2)
+        + entry("kube-controller-manager", "delete", "pods", 404, second=3)
+    )
+    audit = Audit(log)
+    audit.read()
+    assert (audit.removals, audit.stops, audit.writes) == ([1.5, 2.5], [2.5], [])
+
+
 @pytest.mark.parametrize(
     ("shape", "pods", "figures", "verdict"),
     [
-        ("wide", 1000, {"writes": 5000}, "met"),
-        ("wide", 1000, {"writes": 5001}, "missed"),
-        ("tall", 1000, {"writes": 1201}, "missed"),
+        ("wide", 1000, {"writes": 3600}, "met"),
+        ("wide", 1000, {"writes": 3601}, "missed"),
+        ("tall", 1000, {"writes": 1051}, "missed"),
         ("many", 1000, {"writes": 9000}, ""),
         ("tall", 1000, {"cpu_seconds": 4.1}, "missed"),
         ("tall", 100, {"cpu_seconds": 0.1}, ""),
         ("many", 1000, {"exist_seconds": 3.1, "floor_seconds": 2}, "missed"),
+        ("many", 1000, {"exist_seconds": 2.9, "floor_seconds": 2}, "met"),
+        ("wide", 1000, {"exist_seconds": 2.7, "floor_seconds": 2}, "missed"),
+        ("wide", 1000, {"exist_seconds": 2.3, "floor_seconds": 2}, "met"),
+        ("tall", 1000, {"exist_seconds": 2.3, "floor_seconds": 2}, "missed"),
+        ("tall", 10_000, {"exist_seconds": 2.3, "floor_seconds": 2}, "met"),
+        ("tall", 10_000, {"repair_seconds": 3.1, "list_seconds": 2}, "missed"),
+        ("tall", 10_000, {"repair_seconds": 3.1, "list_alone_seconds": 1}, ""),
+        ("tall", 10_000, {"replace_cpu_seconds": 4, "small_gang_replace_cpu_seconds": 2}, "met"),
+        ("tall", 10_000, {"replace_cpu_seconds": 5, "small_gang_replace_cpu_seconds": 2}, "missed"),
         ("wide", 10_000, {"replace_seconds": 0.21}, "missed"),
         ("wide", 10_000, {"foreign_growth": 0.03}, "missed"),
         ("wide", 10_000, {"restart_writes": 1}, "missed"),
@@ -76,6 +96,19 @@ def test_ten_times_the_size_is_held_against_the_median_of_the_repeats():
     runs = [{"shape": "many", "pods": pods, "exist_seconds": took} for pods, took in cases]
     (line,) = judge({"runs": runs})
     assert (line.value, line.verdict) == (12.5, "missed")
+
+
+@pytest.mark.parametrize(("peer", "verdict"), [([10, 11, 1], "met"), ([9, 30, 1], "missed")])
+def test_cpu_is_held_against_the_median_of_the_peer(peer, verdict):
+    runs = [{"shape": "wide", "pods": 1000, "cpu_seconds": 3, "peer_cpu_seconds": s} for s in peer]
+    verdicts = {line.figure: line.verdict for line in judge({"runs": runs})}
+    assert verdicts["CPU against the peer"] == verdict
+
+
+def test_a_scheduler_backend_is_not_held_to_the_writes_of_the_default_one():
+    runs = [{"shape": "wide", "pods": 1000, "writes": 4000}]
+    (line,) = judge({"backend": "volcano", "runs": runs})
+    assert (line.case, line.verdict) == ("wide 1,000 on volcano", "")
 
 
 @pytest.mark.parametrize(("curve", "growth"), [(lambda t: min(t, 15), 0), (lambda t: t / 10, 6)])
@@ -101,10 +134,13 @@ def test_a_file_without_results_is_named(tmp_path):
 def test_every_row_runs_and_the_floor_creates_what_the_operator_does(shape, backend, tmp_path):
     output, picture = tmp_path / "results.json", tmp_path / "plot.svg"
     options = ("--shape", shape, "--backend", backend, "--pods", 40, "--patience", 120)
-    done = benchmarks("run", *options, "--output", output)
+    rows = [
+        f"--row={row}" for row in ("floor", "beside", "replace", "restart", "repair", "foreign")
+    ]
+    done = benchmarks("run", *options, *rows, "--losses=2", "--restarts=1", "--output", output)
     assert done.returncode == 0, done.stderr
     (run,) = json.loads(output.read_text())["runs"]
-    floor, made = run["floor_writes"], run["writes_by_resource"]
+    floor, made = run["floor_writes_by_resource"], run["writes_by_resource"]
     sets, gangs = floor.pop("create podcliquesets"), floor["create podgangs"]
     assert (sets, gangs, floor["create pods"]) == (1, 20 if shape == "wide" else 1, 40)
     # The operator also made four small sets, of one object a kind and two pods.
@@ -112,5 +148,8 @@ def test_every_row_runs_and_the_floor_creates_what_the_operator_does(shape, back
     created = {k: n for k, n in made.items() if k.startswith("create") and "events" not in k}
     assert created == {kind: count + small[kind] for kind, count in floor.items()}
     assert run["restart_writes"] == 0
+    assert len(run["replace_cpu_samples"]) == 2
+    # The nodes and the pods that were not lost, at the least.
+    assert run["listed_objects"] > 135
     assert benchmarks("plot", output, "--output", picture).returncode == 0
     assert "Writes a pod" in "".join(ElementTree.parse(picture).getroot().itertext())
