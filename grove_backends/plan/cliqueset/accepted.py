@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import orjson
 
@@ -53,10 +52,7 @@ class Accepted:
         self.earlier: Sequence[Accepted] = ()
         self.earlier_templates: Mapping[str, PodTemplate] = {}
         self._text = b""
-        self._read(data)
-
-    def _read(self, data: Obj) -> None:
-        self.data, replicas = data, self.replicas
+        self.data = data
         self.name: str = data["metadata"]["name"]
         self.labels: Mapping[str, str] = data["metadata"]["labels"]
         self.annotations: Mapping[str, str] = data["metadata"]["annotations"]
@@ -108,14 +104,7 @@ class Accepted:
         """
         for accepted in (self, *self.earlier):
             accepted._text, accepted.__dict__ = accepted.text, {}
-
-    # A type checker that saw this would take any name for an attribute.
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> object:
-            if "data" not in self.__dict__ and not name.startswith("__"):
-                self._read(orjson.loads(self._text))
-            return object.__getattribute__(self, name)
+            accepted.__class__ = _Folded
 
     def set_earlier(self, earlier: Sequence["Accepted"]) -> None:
         if earlier != self.earlier and (earlier or self.earlier):
@@ -267,6 +256,18 @@ class Accepted:
     def _key(self, domain: str) -> str:
         having = (found for found in (self, *self.earlier) if domain in found.levels)
         return next(having, self).levels[domain]
+
+
+class _Folded(Accepted):
+    """A class of its own, as `__getattr__` slows down the use of every attribute."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> object:
+        # In one step, as two threads may ask at once.
+        vars(self).update(vars(Accepted(orjson.loads(self._text), self.replicas)))
+        self.__class__ = Accepted  # type: ignore[assignment]
+        return getattr(self, name)
 
 
 def read_revision(revision: Obj, owner: Obj, known: Accepted | None = None) -> Accepted:
