@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
+from statistics import median
 
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
@@ -56,7 +57,7 @@ class _Trial:
         )
         self._url = operator.health_url.removesuffix("/healthz")
         # Longer than the operator waits for more events, which is longer in a larger set.
-        self._quiet_seconds = min(1 + layout.pods / 5000, 3)
+        self._quiet_seconds = min(0.7 + layout.replicas * layout.size / 4000, 3)
 
     async def start(self) -> Obj:
         operator, began = self._operator, time.monotonic()
@@ -74,30 +75,30 @@ class _Trial:
         }
 
     async def lose_pods(self) -> Obj:
-        client, layout, before = self._client, self._layout, self._operator.cpu_seconds()
-        seconds = []
-        for i in range(LOST_PODS):
-            name, began = layout.pod_name(i * layout.pods // LOST_PODS), time.monotonic()
-            await client.delete(kinds.POD, NAMESPACE, name, uid="")
-            await self._until(lambda: client.get(kinds.POD, NAMESPACE, name), 0.01)  # noqa: B023
-            seconds.append(time.monotonic() - began)
-            await self._idle(0.5)
+        pods = (i * self._layout.pods // LOST_PODS for i in range(LOST_PODS))
+        losses = [await self._lose(self._layout.pod_name(pod)) for pod in pods]
+        seconds, cpu = map(median, zip(*losses, strict=True))
+        peak = self._operator.peak_mib()
+        return {"lost_pod_seconds": seconds, "lost_pod_cpu": cpu, "peak_mib": peak}
+
+    async def _lose(self, name: str) -> tuple[float, float]:
+        """The seconds until it is replaced, and the CPU time until the operator is idle again."""
+        began, before = time.monotonic(), self._operator.cpu_seconds()
+        await self._client.delete(kinds.POD, NAMESPACE, name, uid="")
+        await self._until(lambda: self._client.get(kinds.POD, NAMESPACE, name), 0.01)
+        seconds = time.monotonic() - began
         _, cpu = await self._idle()
-        return {
-            "lost_pod_seconds": sorted(seconds)[LOST_PODS // 2],
-            "lost_pod_cpu": (cpu - before) / LOST_PODS,
-            "peak_mib": self._operator.peak_mib(),
-        }
+        return seconds, cpu - before
 
     async def _until(self, reached: Callable[[], Awaitable[object]], pause: float = 0.1) -> None:
         while not await reached():
             self._operator.check()
             await asyncio.sleep(pause)
 
-    async def _idle(self, seconds: float | None = None) -> tuple[float, float]:
+    async def _idle(self) -> tuple[float, float]:
         """Returns since when the operator has been idle, and its CPU time."""
         since, cpu = time.monotonic(), self._operator.cpu_seconds()
-        while time.monotonic() < since + (seconds or self._quiet_seconds):
+        while time.monotonic() < since + self._quiet_seconds:
             await asyncio.sleep(0.1)
             self._operator.check()
             if (used := self._operator.cpu_seconds()) > cpu + _IDLE_CPU_SECONDS:
