@@ -21,7 +21,7 @@ from grove_backends.operator.departed import Departed
 from grove_backends.operator.facts import Facts, Watches
 from grove_backends.operator.keys import Key, is_misfiled, own_key, pod_key
 from grove_backends.operator.nodes import Nodes
-from grove_backends.operator.packed import PACKERS, Packed, pack_child, pack_set
+from grove_backends.operator.packed import PACKERS, Packed, pack_child, pack_set, shrinker
 from grove_backends.operator.quotas import Quotas
 from grove_backends.plan.gang.pod import Pod, parse_pod
 
@@ -47,6 +47,8 @@ class Cache:
         self._on_gang_gone = on_gang_gone
         self._client, self._namespaces, self._notify = client, namespaces, notify
         self._quiet: Key | None = None
+        # By key and UID, while that key's pass writes the object's status.
+        self._status_changed: dict[tuple[Key | None, str], bool] = {}
         # How many pods each set's PodGangs name.
         self._named_pods: Counter[Key] = Counter()
         # How many replicas each set's scaling groups ask for, by their name in the template.
@@ -56,6 +58,7 @@ class Cache:
             kinds.SET,
             namespaces=namespaces,
             parse=pack_set,
+            shrink=shrinker(),
             on_change=self._object_changed,
         )
         self.bindings: Informer[Obj] = Informer(
@@ -159,6 +162,9 @@ class Cache:
         """A set's cliques, groups or gangs, in all its replicas."""
         return self._always[kind].indexed((set_key,)).values()
 
+    def count(self, kind: Kind, key: Key) -> int:
+        return len(self._always[kind].indexed(key))
+
     def gangs(self) -> Informer[Packed]:
         return self._always[kinds.GANG]
 
@@ -184,6 +190,25 @@ class Cache:
         finally:
             self._quiet = None
 
+    @contextlib.contextmanager
+    def writing_status(self, key: Key, informer: Informer[Any], name: str) -> Iterator[list[str]]:
+        """The watch may show a status before our write of it is answered, which is no news.
+
+        The caller adds the version in the reply. The write must be guarded by the one before.
+        """
+        written: list[str] = []
+        if not isinstance(before := informer.get(key.namespace, name), Packed):
+            yield written
+            return
+        self._status_changed[key, before.uid] = False
+        try:
+            yield written
+        finally:
+            if self._status_changed.pop((key, before.uid)):
+                now = informer.get(key.namespace, name)
+                if now is None or now.open()["metadata"]["resourceVersion"] not in written:
+                    self._changed(key, urgent=False)
+
     def _informer(self, kind: Kind) -> Informer[Packed]:
         def index(packed: Packed) -> list[Key | tuple[Key]]:
             if (key := packed.key) is None:
@@ -197,6 +222,7 @@ class Cache:
             # Our own kinds have no selector: Grove's objects and hand-written ones matter too.
             label_selector=None if kind in _CHILDREN else _OURS,
             parse=PACKERS.get(kind, pack_child),
+            shrink=shrinker(),
             index=index,
             on_change=self._gang_changed if kind is kinds.GANG else self._object_changed,
         )
@@ -218,7 +244,15 @@ class Cache:
                     self._group_replicas[packed.key.set] = asked
         status_alone = old is not None and new is not None and old.intent == new.intent
         for key in {packed.key for packed in (old, new) if packed}:
-            self._changed(key, urgent=not status_alone)
+            if (
+                status_alone
+                and new
+                and key != self._quiet
+                and (key, new.uid) in self._status_changed
+            ):
+                self._status_changed[key, new.uid] = True
+            else:
+                self._changed(key, urgent=not status_alone)
 
     def _gang_changed(self, old: Packed | None, new: Packed | None) -> None:
         if old and new is None:

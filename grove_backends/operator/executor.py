@@ -11,6 +11,7 @@ from grove_backends.objects.writes import Event, Plan, Witness, Write
 from grove_backends.operator.cache import Cache
 from grove_backends.operator.history import History, Trouble
 from grove_backends.operator.keys import Key
+from grove_backends.operator.opener import Opener
 from grove_backends.operator.pacing import MAX_ROUNDS, SharedRead, Traffic
 from grove_backends.operator.reader import Reader
 from grove_backends.operator.writer import WriteId, Writer, write_id
@@ -50,11 +51,11 @@ class Executor:
     def failed(self) -> Collection[WriteId]:
         return self._writer.failed
 
-    def snapshot(self) -> Callable[[], Observed]:
+    def snapshot(self, opener: Opener | None = None) -> Callable[[], Observed]:
         """The key's objects as they are now, to be opened in any thread."""
         writer = self._writer
         learnt = Observed(refusals=writer.refusals, passed_dry_runs=writer.passed_dry_runs)
-        return self._reader.snapshot(learnt)
+        return self._reader.snapshot(learnt, opener or Opener())
 
     def share_read(self, kind: Kind, name: str, read: SharedRead, *, reuse: bool = False) -> None:
         """Records this pass's reads of an object. With `reuse`, another's recent read will do."""

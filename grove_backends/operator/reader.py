@@ -13,6 +13,7 @@ from grove_backends.objects.kinds import Kind
 from grove_backends.objects.writes import Witness
 from grove_backends.operator.cache import Cache
 from grove_backends.operator.keys import Key
+from grove_backends.operator.opener import Opener
 from grove_backends.operator.pacing import QUOTA_LOCK_PATIENCE, SharedRead
 from grove_backends.operator.quotas import QuotaLock
 from grove_backends.plan.gang.observed import EVERY, Observed
@@ -34,7 +35,7 @@ class Reader:
         self._hidden: dict[Place, Obj] = {}
         self._quota_lock: QuotaLock | None = None
 
-    def snapshot(self, learnt: Observed) -> Callable[[], Observed]:
+    def snapshot(self, learnt: Observed, opener: Opener) -> Callable[[], Observed]:
         """`learnt`, with the key's objects as they are now.
 
         The costly part, opening them, is left to the function, which any thread may call.
@@ -46,7 +47,7 @@ class Reader:
         departed = cache.departed.of(key)
 
         def opened() -> Observed:
-            objects = {k: {n: p.open() for n, p in found.items()} for k, found in packed.items()}
+            objects = opener.open(packed)
             for (kind, name), obj in self._hidden.items():
                 objects.setdefault(kind, {}).setdefault(name, obj)
             return replace(

@@ -4,11 +4,14 @@ import logging
 import re
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
 
 import orjson
 
 from grove_backends.api.types import Obj
 from grove_backends.kube.client import ApiError, Client
+from grove_backends.kube.informer import Informer
 from grove_backends.objects import kinds, quota
 from grove_backends.objects.diff import differing_fields
 from grove_backends.objects.encoding import as_go_encodes
@@ -103,10 +106,7 @@ class Writer:
                 kind, write.namespace, write.name, uid=body["uid"], resource_version=version
             )
         else:
-            subresource = "status" if write.verb == "status" else None
-            reply = await client.patch(
-                kind, write.namespace, write.name, body, subresource=subresource
-            )
+            reply = await self._patch(write, informer)
             version = body["metadata"].get("resourceVersion")
             ignored = reply["metadata"]["resourceVersion"] == version
         self._repeats.record(write, time.monotonic(), ignored=ignored)
@@ -121,6 +121,15 @@ class Writer:
         if write.verb == "create":
             # Admission may have changed the labels by which it is found.
             self._reader.look_beyond_labels(write.place, reply)
+
+    async def _patch(self, write: Write, informer: Informer[Any]) -> Obj:
+        patch = partial(self._client.patch, informer.kind, write.namespace, write.name, write.body)
+        if write.verb != "status":
+            return await patch()
+        with self._cache.writing_status(self._key, informer, write.name) as written:
+            reply = await patch(subresource="status")
+            written.append(reply["metadata"]["resourceVersion"])
+        return reply
 
     async def _create(self, write: Write, kind: Kind, body: Obj) -> Obj:
         dry_run = write.verb == "dry-run"

@@ -28,7 +28,7 @@ def is_large_replica(cache: Cache, key: Key, accepted: Accepted) -> bool:
 
 def pods_to_look_at(cache: Cache, key: Key) -> int:
     """About how many the key's next plan classifies. A gang counts as two."""
-    gangs = len(cache.gangs().indexed(key))
+    gangs = cache.count(kinds.GANG, key)
     return min(len(cache.pods.indexed(key)), cache.censuses.unsettled(key) + 2 * gangs)
 
 

@@ -8,6 +8,7 @@ from grove_backends.objects import kinds
 from grove_backends.objects.writes import Plan
 from grove_backends.operator.controllers import costs
 from grove_backends.operator.controllers.base import Context
+from grove_backends.operator.controllers.rested import Kept, Rested
 from grove_backends.operator.controllers.tracker import SetTracker
 from grove_backends.operator.executor import Executor
 from grove_backends.operator.keys import Key
@@ -21,11 +22,16 @@ from grove_backends.plan.policy.replica import Cover
 class ReplicaController:
     def __init__(self, context: Context, tracker: SetTracker) -> None:
         self._context, self._tracker = context, tracker
+        self._rested = Rested()
 
     async def reconcile(self, key: Key, executor: Executor) -> Plan | None:
-        return await self._tracker.run(key, executor, lambda: self._plan(key, executor))
+        kept = self._rested.take(key)
+        plan = await self._tracker.run(key, executor, lambda: self._plan(key, executor, kept))
+        if plan:
+            self._rested.keep(key, kept, self._context.cache.count(kinds.CLIQUE, key))
+        return plan
 
-    async def _plan(self, key: Key, executor: Executor) -> Plan | None:
+    async def _plan(self, key: Key, executor: Executor, kept: Kept) -> Plan | None:
         while found := self._tracker.track(key):
             owner, tracked = found
             index, running = key.replica, tracked.memory.running
@@ -35,7 +41,9 @@ class ReplicaController:
             has_turn = tracked.memory.has_turn(owner, index)
             tracked.overtaken.discard(index)
             cover = tracked.memory.cover(owner, index)
-            job = self._job(key, executor, tracked.memory, running, owner, cover, has_turn=has_turn)
+            job = self._job(
+                key, executor, tracked.memory, running, owner, cover, kept, has_turn=has_turn
+            )
             large = costs.is_large_replica(self._context.cache, key, running)
             plan, summary, empty = await self._context.threads.run(key.namespace, job, large=large)
             async with tracked.lock:
@@ -62,11 +70,16 @@ class ReplicaController:
         running: Accepted,
         owner: Obj,
         cover: Cover,
+        kept: Kept,
         *,
         has_turn: bool,
     ) -> Callable[[], tuple[Plan, Summary | Departure | None, bool]]:
         """Plans from the present state, in any thread. Also says if the replica has no object."""
-        observe, world, now = executor.snapshot(), self._context.world, self._context.now()
+        observe, world, now = (
+            executor.snapshot(kept.opener),
+            self._context.world,
+            self._context.now(),
+        )
         cache = self._context.cache
         elsewhere, asked = cache.pods_named_elsewhere(key), cache.group_replicas(key)
         neighbours = memory.room.neighbours(key.replica, memory.summaries, now, has_turn=has_turn)
@@ -84,6 +97,7 @@ class ReplicaController:
                 pods_elsewhere=elsewhere,
                 neighbours=neighbours,
                 cover=cover,
+                resting=kept.resting,
             )
             return plan, summary, not observed.objects
 
