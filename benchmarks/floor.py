@@ -22,10 +22,12 @@ class Floor:
         job = self._child.submit(bare.create, self._kubeconfig, workload, stage.warm_at)
         await stage.until("the floor", job.done)
         count, cpu = job.result()
-        await stage.until("the floor's audit log", lambda: len(audit.pods) >= pods)
+        await stage.until("the floor's pods to run", lambda: len(audit.reports) >= pods)
         writes = audit.writes[-count:]
+        started = min(write.received for write in writes)
         return {
-            "seconds": max(audit.pods) - min(write.received for write in writes),
+            "seconds": max(audit.pods) - started,
+            "ready_seconds": max(audit.reports) - started,
             "writes": count,
             "writes_by_resource": breakdown(writes),
             "cpu_seconds": cpu,
@@ -33,7 +35,6 @@ class Floor:
 
     async def change(self, row: Row, old: Workload, new: Workload, seconds: float) -> Obj:
         stage = self._stage
-        await stage.until("the floor's pods to run", lambda: len(stage.audit.reports) >= old.pods)
         change = await Change.prepare(stage, row, new)
         prepared = stage.sandbox.control_plane.directory / f"prepared-for-{row}"
         # Its own limit only ends the process. The one that is reported comes first.

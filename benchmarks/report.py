@@ -20,8 +20,6 @@ _LOSS = {
     "replace_seconds": "Replaced, ms",
     "replace_cpu_seconds": "CPU, median ms",
     "replace_mean_cpu_seconds": "CPU, mean ms",
-    "replace_gross_cpu_seconds": "Median with idle CPU, ms",
-    "idle_cpu_share": "Idle CPU, ms a second",
 }
 _REPAIR = {
     "listed_objects": "Objects",

@@ -11,12 +11,13 @@ from grove_backends.operator import pacing
 
 # The values that turn each mechanism off.
 MECHANISMS: dict[str, dict[str, float]] = {
+    "nothing": {},
     "replica-delay": {"PODS_PER_SECOND_OF_DELAY": math.inf},
     "set-delay": {"REPLICAS_PER_SECOND_OF_DELAY": math.inf},
-    "background": {"BACKGROUND_DELAY_FACTOR": 1},
     "status-delay": {"STATUS_DELAY": -math.inf},
     "shared-read": {"SHARED_READ_LIFETIME": -math.inf},
     "small-jobs": {"SMALL_JOB_LINGER": -math.inf, "SMALL_REQUEST_PATIENCE": -math.inf},
+    "naps": {"NAP_LATENCY": math.inf},
     "busy-server": {"BUSY_SERVER_LATENCY": math.inf},
 }
 
@@ -26,7 +27,7 @@ def take_out(names: str) -> None:
         if name not in MECHANISMS:
             sys.exit(f"error: no pacing is called {name!r}; use one of {', '.join(MECHANISMS)}")
         for setting, value in MECHANISMS[name].items():
-            getattr(pacing, setting)
+            assert hasattr(pacing, setting), f"pacing has no {setting}"
             setattr(pacing, setting, value)
 
 

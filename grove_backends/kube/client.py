@@ -140,11 +140,19 @@ class Client:
         await self.close()
 
     async def get(
-        self, kind: Kind, namespace: str | None, name: str, *, metadata_only: bool = False
+        self,
+        kind: Kind,
+        namespace: str | None,
+        name: str,
+        *,
+        metadata_only: bool = False,
+        not_before: str | None = None,
     ) -> Obj | None:
+        """With `not_before`, a resource version, the API server may answer from its own cache."""
+        params = {"resourceVersion": not_before}
         path, accept = kind.path(namespace, name), _METADATA.format("") if metadata_only else _JSON
         try:
-            return await self.request("GET", path, accept=accept, plural=kind.plural)
+            return await self.request("GET", path, params=params, accept=accept, plural=kind.plural)
         except ApiError as error:
             if error.status == 404:
                 return None

@@ -7,8 +7,8 @@ from grove_backends.operator.keys import Key
 from grove_backends.plan.gang.census import Census
 from grove_backends.plan.gang.pod import Pod
 
-# Fewer pods are classified one by one in less time than a census takes to keep.
-_LARGE_REPLICA = 32
+# For fewer pods, a census would cost more memory than it saves time.
+_LARGE_REPLICA = 8
 
 
 @dataclass(slots=True)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from functools import partial
 from typing import TypeVar
 
 from grove_backends.kube.client import Client
@@ -157,7 +158,9 @@ class Executor:
             for witness in witnesses
             if not creates or witness[:2] not in self._reader.confirmed
         }
-        return all(await self._each(unconfirmed, self._reader.still_holds))
+        for_creates = all(creates or not witnesses for (_, creates), witnesses in shared.items())
+        holds = partial(self._reader.still_holds, for_creates=for_creates)
+        return all(await self._each(unconfirmed, holds))
 
     async def _send_all(self, writes: Sequence[Write]) -> bool:
         """Returns whether none of them found the cache stale."""

@@ -24,8 +24,6 @@ MAX_DELAY = 10.0
 # The key is queued sooner if its events pause for this long, plus that part of its delay.
 MIN_QUIET_PERIOD = 0.02
 QUIET_PERIODS_PER_DELAY = 5
-# A replica that is not in a rollout or a move may wait this many times as long.
-BACKGROUND_DELAY_FACTOR = 3
 
 # Status that records no decision waits while pods start, and longer if many start at once.
 STATUS_DELAY = 1.0
@@ -34,6 +32,9 @@ MAX_STATUS_DELAY = 120.0
 
 # For this long, one read of a set from the API server serves all of its new replicas.
 SHARED_READ_LIFETIME = 1.0
+# To read a PodGang of more pods from etcd costs the API server 5 to 50 ms. Before a mere create,
+# its watch cache will do: the set and the PodClique are still read from etcd.
+LARGE_GANG = 1000
 
 # Large jobs never have all of `maxInFlight`: their requests may hang, in a webhook for example.
 LARGE_JOB_SHARE = 7 / 8
@@ -46,8 +47,17 @@ SMALL_REQUEST_PATIENCE = 1.0
 # webhook or a distant server makes them all slow.
 BUSY_SERVER_LATENCY = 0.1
 BUSY_SERVER_SLOWDOWN = 3
-# Large jobs then keep to their smaller share for this long, or the server's watches would lag.
+# Large jobs then keep to this share for this long, or the server's watches would lag.
+LARGE_JOB_SHARE_WHILE_BUSY = 1 / 2
 BUSY_SERVER_LINGER = 5.0
+
+# Replies to a large job that take this long are taken in batches: the process sleeps for that
+# share of their time, up to the longest nap. Each waking costs more CPU than what it wakes for.
+NAP_LATENCY = 0.04
+NAP_SHARE = 1 / 4
+LONGEST_NAP = 0.04
+# Time for the tasks that a batch has woken to send their next requests.
+NAP_AFTER = 0.002
 
 # A plan's cost is counted in pods. Above this, about 20 ms, it is made in a thread.
 LARGE_PLAN = 1000
@@ -109,12 +119,6 @@ def debounce(delay: float) -> Debounce:
     return Debounce(MIN_QUIET_PERIOD + delay / QUIET_PERIODS_PER_DELAY, delay)
 
 
-def background_debounce(delay: float, replicas: int) -> Debounce:
-    """For a replica that no rollout waits for. Each replica of its set counts as one more pod."""
-    delay = min(delay + replicas / PODS_PER_SECOND_OF_DELAY, MAX_DELAY)
-    return Debounce(debounce(delay).quiet, BACKGROUND_DELAY_FACTOR * delay)
-
-
 def status_delay(starting: int) -> float:
     """How long status may wait while this many sets and replicas are starting."""
     return min(STATUS_DELAY + starting / STARTS_PER_SECOND_OF_STATUS_DELAY, MAX_STATUS_DELAY)
@@ -141,6 +145,7 @@ class SmallJobs:
         # When each request in flight was sent, the oldest first.
         self._sent_at: dict[object, float] = {}
         self._answered_at = -math.inf
+        self.naps = Naps(self)
 
     @property
     def are_sending(self) -> bool:
@@ -154,6 +159,24 @@ class SmallJobs:
         finally:
             del self._sent_at[token]
             self._answered_at = time.monotonic()
+
+
+class Naps:
+    """Blocks the event loop for a moment, as a selector would wake for every single packet."""
+
+    def __init__(self, small: SmallJobs) -> None:
+        self._small, self._due = small, False
+
+    def after_reply(self, latency: float) -> None:
+        if latency > NAP_LATENCY and not self._due:
+            self._due = True
+            seconds = min(latency * NAP_SHARE, LONGEST_NAP)
+            asyncio.get_running_loop().call_later(NAP_AFTER, self._nap, seconds)
+
+    def _nap(self, seconds: float) -> None:
+        self._due = False
+        if not self._small.are_sending:
+            time.sleep(seconds)
 
 
 class Traffic:
@@ -184,6 +207,7 @@ class Traffic:
             began = time.monotonic()
             result = await request(item)
             fastest = min(fastest, took := time.monotonic() - began)
+            self._small.naps.after_reply(took)
             if took > max(BUSY_SERVER_LATENCY, BUSY_SERVER_SLOWDOWN * fastest):
                 self._limiter.busy_until = time.monotonic() + BUSY_SERVER_LINGER
             return result
@@ -209,6 +233,7 @@ class _LargeJobLimiter(Limiter):
         self.widest = max(1, int(max_in_flight * LARGE_JOB_SHARE))
         super().__init__(self.widest)
         self._narrowest = max(1, int(max_in_flight * LARGE_JOB_SHARE_BESIDE_SMALL))
+        self._while_busy = max(1, int(max_in_flight * LARGE_JOB_SHARE_WHILE_BUSY))
         self._small = small
         self.busy_until = -math.inf
 
@@ -217,6 +242,6 @@ class _LargeJobLimiter(Limiter):
         try:
             return await request(item)
         finally:
-            gives_way = self._small.are_sending or time.monotonic() < self.busy_until
-            self._limit = self._narrowest if gives_way else self.widest
+            alone = self._while_busy if time.monotonic() < self.busy_until else self.widest
+            self._limit = self._narrowest if self._small.are_sending else alone
             self.release()

@@ -15,7 +15,7 @@ from grove_backends.plan.gang.rendering import is_handwritten
 from grove_backends.plan.gang.roster import References
 
 _LARGE_CLIQUE_BYTES = 4096
-_LARGE_ROLE = 32
+_LARGE_ROLE = 8
 # A longer text would keep the event loop for milliseconds.
 _MOST_BYTES_COMPRESSED = 32 << 10
 

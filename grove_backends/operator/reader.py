@@ -14,7 +14,7 @@ from grove_backends.objects.writes import Witness
 from grove_backends.operator.cache import Cache
 from grove_backends.operator.keys import Key
 from grove_backends.operator.opener import Opener
-from grove_backends.operator.pacing import QUOTA_LOCK_PATIENCE, SharedRead
+from grove_backends.operator.pacing import LARGE_GANG, QUOTA_LOCK_PATIENCE, SharedRead
 from grove_backends.operator.quotas import QuotaLock
 from grove_backends.plan.gang.observed import EVERY, Observed
 from grove_backends.plan.gang.pod import Pod
@@ -67,19 +67,26 @@ class Reader:
         if reuse and read.is_recent:
             self.confirmed.add(place)
 
-    async def still_holds(self, witness: Witness) -> bool:
+    async def still_holds(self, witness: Witness, *, for_creates: bool = False) -> bool:
         kind, name, version = witness
         if version is None:
             return await self.refresh(kind, name) is None
         if informer := self._cache.informer(kind):
             # Metadata is enough, and a PodGang can be as large as 1 MiB.
             sent_at, place = time.monotonic(), (self._namespace_of(kind), name)
-            stored = await self._client.get(informer.kind, *place, metadata_only=True)
+            cached = for_creates and kind is kinds.GANG and self._is_large_gang(name)
+            stored = await self._client.get(
+                informer.kind, *place, metadata_only=True, not_before=version if cached else None
+            )
             if stored and stored["metadata"]["resourceVersion"] == version:
                 self._confirm((kind, name), sent_at)
                 return True
         await self.refresh(kind, name)
         return False
+
+    def _is_large_gang(self, name: str) -> bool:
+        gang = self._cache.gangs().get(self._key.namespace, name)
+        return gang is not None and gang.named_pods > LARGE_GANG
 
     async def fetch(self, place: Place) -> bool:
         """Answers one of a plan's `reads`."""

@@ -15,8 +15,6 @@ from tests.support.asynchronous import asynchronous
         pytest.param(pacing.debounce(pacing.replica_delay(2000)), 0.224, 1.02, id="large-replica"),
         pytest.param(pacing.debounce(pacing.set_delay(500)), 0.23, 1.05, id="large-set"),
         pytest.param(pacing.debounce(pacing.set_delay(100_000)), 2.02, 10, id="capped"),
-        pytest.param(pacing.background_debounce(1, 2000), 0.42, 6, id="background"),
-        pytest.param(pacing.background_debounce(9, 100_000), 2.02, 30, id="background-capped"),
     ],
 )
 def test_a_larger_key_collects_events_for_longer(debounce, quiet, at_most):
@@ -108,7 +106,7 @@ async def test_a_fault_is_raised_only_when_no_request_is_under_way():
 @asynchronous
 async def test_another_namespace_narrows_a_large_job_but_not_while_its_requests_hang(monkeypatch):
     monkeypatch.setattr(pacing, "BUSY_SERVER_LINGER", 0)
-    clock = SimpleNamespace(monotonic=lambda: 100)
+    clock = SimpleNamespace(monotonic=lambda: 100, sleep=id)
     monkeypatch.setattr(pacing, "time", clock)
     small = pacing.SmallJobs()
     large, _other = Job(Traffic(8, small), 100), Job(Traffic(8, small), 1)
@@ -125,7 +123,7 @@ async def test_another_namespace_narrows_a_large_job_but_not_while_its_requests_
     ("first", "second", "in_flight"),
     [
         pytest.param(0.01, 0.05, 7, id="quick"),
-        pytest.param(0.01, 0.2, 2, id="busy-server"),
+        pytest.param(0.01, 0.2, 4, id="busy-server"),
         pytest.param(0.5, 0.6, 7, id="slow-webhook"),
     ],
 )
@@ -134,7 +132,7 @@ async def test_a_large_job_gives_way_when_its_requests_slow_down(
     monkeypatch, first, second, in_flight
 ):
     clock = SimpleNamespace(now=0)
-    monkeypatch.setattr(pacing, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(pacing, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=id))
     large = Job(Traffic(8), 100)
     await run_what_is_ready()
 
@@ -144,3 +142,26 @@ async def test_a_large_job_gives_way_when_its_requests_slow_down(
 
     assert len(large.in_flight) == in_flight
     large.task.cancel()
+
+
+@pytest.mark.parametrize(
+    ("latencies", "small_job", "naps"),
+    [
+        pytest.param([0.01], False, [], id="quick-server"),
+        pytest.param([0.08, 0.1, 0.1], False, [0.02], id="one-for-a-batch"),
+        pytest.param([5], False, [0.04], id="capped"),
+        pytest.param([0.08], True, [], id="beside-a-small-job"),
+    ],
+)
+@asynchronous
+async def test_slow_replies_to_a_large_job_are_taken_in_batches(
+    monkeypatch, latencies, small_job, naps
+):
+    slept = []
+    monkeypatch.setattr(pacing, "time", SimpleNamespace(sleep=slept.append))
+    monkeypatch.setattr(pacing, "NAP_AFTER", 0)
+    batches = pacing.Naps(SimpleNamespace(are_sending=small_job))
+    for latency in latencies:
+        batches.after_reply(latency)
+    await run_what_is_ready()
+    assert slept == naps

@@ -89,13 +89,7 @@ class SetTracker:
 
     def enqueue_debounced(self, key: Key) -> None:
         """For any other change, such as a pod's progress towards Ready."""
-        delay, tracked = self._delay(key), self.get(key)
-        summaries = tracked.memory.summaries if tracked else {}
-        summary = summaries.get(key.replica)
-        if summary and not (summary.wants_turn or summary.busy):
-            quiet, at_most = pacing.background_debounce(delay, len(summaries))
-        else:
-            quiet, at_most = pacing.debounce(delay)
+        quiet, at_most = pacing.debounce(self._delay(key))
         self._queue.debounce(key, quiet=quiet, at_most=at_most)
 
     async def run(self, key: Key, executor: Executor, planner: Planner) -> Plan | None:
