@@ -41,6 +41,8 @@ class DelegatedLease(Lease):
         self._renew_deadline = duration - margin
         self._request_seconds = leader._request_seconds
         self._annotations = {annotation: self.group}
+        # The last read found it free to take. A read that fails proves no such thing.
+        self._was_available = False
 
     @property
     def stored(self) -> Obj | None:
@@ -49,21 +51,21 @@ class DelegatedLease(Lease):
 
     @property
     def rival(self) -> Holder | None:
-        """The holder as last seen, if it is of another group."""
-        holder = self._held_by()
+        """The holder as last seen, if it is of another group and its term had not ended."""
+        holder = None if self._was_available else self._held_by()
         return holder if holder and holder.group != self.group else None
 
     async def take_or_renew(self) -> None:
         """One attempt, after which `held` and `rival` tell the outcome."""
-        if self._holder() != self._identity:
-            await self._read()
+        if self._holder() != self._identity or not self.held():
+            await self._look()
         try:
             await self._claim_if_available()
         except ApiError as error:
             if error.status not in (404, 409):
                 raise
             self._held_until = -math.inf
-            await self._read()
+            await self._look()
             await self._claim_if_available()
 
     async def hand_over(self) -> None:
@@ -80,6 +82,11 @@ class DelegatedLease(Lease):
                 if last_try or error.status != 409:
                     raise
             await self._read()  # A renewal that was cancelled may have taken effect.
+
+    async def _look(self) -> None:
+        self._was_available = False
+        await self._read()
+        self._was_available = self._available()
 
     async def _claim_if_available(self) -> None:
         # A deposed leader must not take it back from its successor.

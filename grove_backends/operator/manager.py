@@ -220,6 +220,9 @@ class Manager:
         if leases is None or not namespace:
             return True
         if not leases.may_write(namespace) and self._is_gone(key):
+            (skipped := self._skipped.get(namespace, set())).discard(key)
+            if not skipped:
+                self._skipped.pop(namespace, None)
             return True  # Its pass frees what is remembered of it.
         if await leases.admit(namespace):
             return True

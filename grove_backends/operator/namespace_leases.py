@@ -146,7 +146,9 @@ class NamespaceLeases:
                 self._resume(name)
             await self._report(name, state)
             if state.failure is Failure.REFUSED:
-                pause = min(2 * pause, _LONGEST_PAUSE_AFTER_REFUSAL)
+                # One that it can read may be taken by another at any time.
+                most = self._renew_seconds if state.lease.stored else _LONGEST_PAUSE_AFTER_REFUSAL
+                pause = min(2 * pause, most)
             elif state.failure is None and state.lease.held():
                 pause = self._renew_seconds
             else:

@@ -1,12 +1,11 @@
 """What the operator skips in a large replica, it still notices when it changes."""
 
 from grove_backends.api import labels
-from grove_backends.testing.cluster import label
+from tests.support.invariants import GANG, label
 from tests.support.pages import ROOT
 from tests.support.proxy import FaultProxy
 from tests.support.sets import clique, group, pcs
 from tests.support.steps import (
-    GANG,
     of_set,
     replace,
     start,
@@ -16,8 +15,8 @@ from tests.support.steps import (
 )
 
 
-def test_one_pod_among_settled_ones_is_replaced_repaired_and_scaled_away(cluster, watch):
-    before = start(cluster, pcs(clique("w", 12, 10)), 12, watch)
+def test_one_pod_among_settled_ones_is_replaced_repaired_and_scaled_away(cluster, operator):
+    before = start(cluster, pcs(clique("w", 12, 10)), 12)
     wait_at_rest(cluster)
 
     replace(cluster, "s-0-w-5")

@@ -102,6 +102,33 @@ async def test_a_holder_that_cannot_renew_stops_before_the_other_starts(sandbox,
                 assert not first.leases.may_write(namespace)
 
 
+def writes_lease(request):
+    return request.write and NAMESPACE_LEASE in request.path
+
+
+@asynchronous
+async def test_a_dead_rival_does_not_stop_one_that_is_refused_the_lease(sandbox, lead, namespace):
+    async with lead("dead", [namespace]) as dead:
+        assert await dead.leases.admit(namespace)
+    with FaultProxy(sandbox.kubeconfig) as proxy:
+        proxy.inject(Fault.FORBIDDEN, times=1000, when=writes_lease)
+        async with lead("a", [namespace], kubeconfig=proxy.kubeconfig) as refused:
+            await until(lambda: refused.leases.may_write(namespace))
+            assert refused.leases.contested() == set()
+
+
+@asynchronous
+async def test_a_holder_that_is_refused_its_renewal_gives_way(sandbox, lead, namespace):
+    with FaultProxy(sandbox.kubeconfig) as proxy:
+        async with lead("a", [namespace], kubeconfig=proxy.kubeconfig) as first:
+            assert await first.leases.admit(namespace)
+            proxy.inject(Fault.FORBIDDEN, times=1000, when=writes_lease)
+            async with lead("b", [namespace]) as second:
+                await until(lambda: second.leases.may_write(namespace))
+                await until(lambda: not first.leases.may_write(namespace))
+                assert first.leases.contested() == {namespace}
+
+
 @asynchronous
 async def test_the_next_leader_takes_over_at_once_and_for_good(lead, cluster, namespace):
     async with lead("a", [namespace], identity="old", duration=30) as old:

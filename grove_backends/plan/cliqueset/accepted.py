@@ -1,5 +1,6 @@
 """The last spec of a set that passed every rule, and the ControllerRevision that stores it."""
 
+import threading
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -258,15 +259,21 @@ class Accepted:
         return next(having, self).levels[domain]
 
 
+_unfolding = threading.Lock()
+
+
 class _Folded(Accepted):
     """A class of its own, as `__getattr__` slows down the use of every attribute."""
 
     __slots__ = ()
 
     def __getattr__(self, name: str) -> object:
-        # In one step, as two threads may ask at once.
-        vars(self).update(vars(Accepted(orjson.loads(self._text), self.replicas)))
-        self.__class__ = Accepted  # type: ignore[assignment]
+        unfolded = vars(Accepted(orjson.loads(self._text), self.replicas))
+        # Another thread may have been quicker, and be planning with its copy by now.
+        with _unfolding:
+            if type(self) is _Folded:
+                vars(self).update(unfolded)
+                self.__class__ = Accepted  # type: ignore[assignment]
         return getattr(self, name)
 
 
