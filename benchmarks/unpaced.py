@@ -17,7 +17,7 @@ MECHANISMS: dict[str, dict[str, float]] = {
     "status-delay": {"STATUS_DELAY": -math.inf},
     "shared-read": {"SHARED_READ_LIFETIME": -math.inf},
     "small-jobs": {"SMALL_JOB_LINGER": -math.inf, "SMALL_REQUEST_PATIENCE": -math.inf},
-    "naps": {"NAP_LATENCY": math.inf},
+    "naps": {"NAP_LATENCY": math.inf, "NAP_PODS": math.inf},
     "busy-server": {"BUSY_SERVER_LATENCY": math.inf},
 }
 

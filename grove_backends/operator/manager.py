@@ -170,8 +170,9 @@ class Manager:
             return  # a standby's queue would only grow
         if urgent:
             self._tracker.enqueue_now(key)
-        else:
-            self._tracker.enqueue_debounced(key)
+            return
+        self._tracker.enqueue_debounced(key)
+        self._small_jobs.naps.after_progress(self._cache.censuses.unsettled(key))
 
     def _facts_changed(self, cluster: Cluster) -> None:
         before = self._context.world

@@ -17,13 +17,14 @@ R = TypeVar("R")
 
 # A pass costs in proportion to what it covers, so a larger key collects events for longer.
 REPLICA_DELAY = 0.02
-PODS_PER_SECOND_OF_DELAY = 2000
+PODS_PER_SECOND_OF_DELAY = 500
 SET_DELAY = 0.05
 REPLICAS_PER_SECOND_OF_DELAY = 500
 MAX_DELAY = 10.0
 # The key is queued sooner if its events pause for this long, plus that part of its delay.
 MIN_QUIET_PERIOD = 0.02
-QUIET_PERIODS_PER_DELAY = 5
+QUIET_PERIODS_PER_SET_DELAY = 5
+QUIET_PERIODS_PER_REPLICA_DELAY = 20
 
 # Status that records no decision waits while pods start, and longer if many start at once.
 STATUS_DELAY = 1.0
@@ -56,6 +57,8 @@ BUSY_SERVER_LINGER = 5.0
 NAP_LATENCY = 0.04
 NAP_SHARE = 1 / 4
 LONGEST_NAP = 0.04
+# So is the progress of a replica's pods, while more than this many have yet to settle.
+NAP_PODS = 1000
 # Time for the tasks that a batch has woken to send their next requests.
 NAP_AFTER = 0.002
 
@@ -100,14 +103,6 @@ CERTIFICATE_INTERVAL = 5.0
 HEAP_TRIM_INTERVAL = 30.0
 
 
-def replica_delay(pods: int) -> float:
-    return min(REPLICA_DELAY + pods / PODS_PER_SECOND_OF_DELAY, MAX_DELAY)
-
-
-def set_delay(replicas: int) -> float:
-    return min(SET_DELAY + replicas / REPLICAS_PER_SECOND_OF_DELAY, MAX_DELAY)
-
-
 class Debounce(NamedTuple):
     """A key is queued once its events pause for `quiet`, or `at_most` after the first."""
 
@@ -115,8 +110,14 @@ class Debounce(NamedTuple):
     at_most: float
 
 
-def debounce(delay: float) -> Debounce:
-    return Debounce(MIN_QUIET_PERIOD + delay / QUIET_PERIODS_PER_DELAY, delay)
+def replica_debounce(pods: int) -> Debounce:
+    delay = min(REPLICA_DELAY + pods / PODS_PER_SECOND_OF_DELAY, MAX_DELAY)
+    return Debounce(MIN_QUIET_PERIOD + delay / QUIET_PERIODS_PER_REPLICA_DELAY, delay)
+
+
+def set_debounce(replicas: int) -> Debounce:
+    delay = min(SET_DELAY + replicas / REPLICAS_PER_SECOND_OF_DELAY, MAX_DELAY)
+    return Debounce(MIN_QUIET_PERIOD + delay / QUIET_PERIODS_PER_SET_DELAY, delay)
 
 
 def status_delay(starting: int) -> float:
@@ -168,9 +169,16 @@ class Naps:
         self._small, self._due = small, False
 
     def after_reply(self, latency: float) -> None:
-        if latency > NAP_LATENCY and not self._due:
+        if latency > NAP_LATENCY:
+            self._ask(min(latency * NAP_SHARE, LONGEST_NAP))
+
+    def after_progress(self, unsettled_pods: int) -> None:
+        if unsettled_pods > NAP_PODS:
+            self._ask(LONGEST_NAP)
+
+    def _ask(self, seconds: float) -> None:
+        if not self._due:
             self._due = True
-            seconds = min(latency * NAP_SHARE, LONGEST_NAP)
             asyncio.get_running_loop().call_later(NAP_AFTER, self._nap, seconds)
 
     def _nap(self, seconds: float) -> None:

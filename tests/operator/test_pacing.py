@@ -11,10 +11,10 @@ from tests.support.asynchronous import asynchronous
 @pytest.mark.parametrize(
     ("debounce", "quiet", "at_most"),
     [
-        pytest.param(pacing.debounce(pacing.replica_delay(0)), 0.024, 0.02, id="empty-replica"),
-        pytest.param(pacing.debounce(pacing.replica_delay(2000)), 0.224, 1.02, id="large-replica"),
-        pytest.param(pacing.debounce(pacing.set_delay(500)), 0.23, 1.05, id="large-set"),
-        pytest.param(pacing.debounce(pacing.set_delay(100_000)), 2.02, 10, id="capped"),
+        pytest.param(pacing.replica_debounce(0), 0.021, 0.02, id="empty-replica"),
+        pytest.param(pacing.replica_debounce(2000), 0.221, 4.02, id="large-replica"),
+        pytest.param(pacing.set_debounce(500), 0.23, 1.05, id="large-set"),
+        pytest.param(pacing.set_debounce(100_000), 2.02, 10, id="capped"),
     ],
 )
 def test_a_larger_key_collects_events_for_longer(debounce, quiet, at_most):
@@ -163,5 +163,16 @@ async def test_slow_replies_to_a_large_job_are_taken_in_batches(
     batches = pacing.Naps(SimpleNamespace(are_sending=small_job))
     for latency in latencies:
         batches.after_reply(latency)
+    await run_what_is_ready()
+    assert slept == naps
+
+
+@pytest.mark.parametrize(("unsettled_pods", "naps"), [(1000, []), (1001, [0.04])])
+@asynchronous
+async def test_so_is_the_progress_of_a_large_gang_that_starts(monkeypatch, unsettled_pods, naps):
+    slept = []
+    monkeypatch.setattr(pacing, "time", SimpleNamespace(sleep=slept.append))
+    monkeypatch.setattr(pacing, "NAP_AFTER", 0)
+    pacing.Naps(SimpleNamespace(are_sending=False)).after_progress(unsettled_pods)
     await run_what_is_ready()
     assert slept == naps

@@ -89,7 +89,7 @@ class SetTracker:
 
     def enqueue_debounced(self, key: Key) -> None:
         """For any other change, such as a pod's progress towards Ready."""
-        quiet, at_most = pacing.debounce(self._delay(key))
+        quiet, at_most = self._debounce(key)
         self._queue.debounce(key, quiet=quiet, at_most=at_most)
 
     async def run(self, key: Key, executor: Executor, planner: Planner) -> Plan | None:
@@ -122,11 +122,11 @@ class SetTracker:
         tracked = self.get(key)
         return tracked.memory.running if tracked else None
 
-    def _delay(self, key: Key) -> float:
+    def _debounce(self, key: Key) -> pacing.Debounce:
         if key.kind != "set":
-            return pacing.replica_delay(costs.pods_to_look_at(self._cache, key))
+            return pacing.replica_debounce(costs.pods_to_look_at(self._cache, key))
         running = self._running(key)
-        return pacing.set_delay(running.replicas if running else 0)
+        return pacing.set_debounce(running.replicas if running else 0)
 
     def _status_wait(self, key: Key) -> float:
         """The seconds until deferred status is due. It is due at once when all pods are ready."""
@@ -143,4 +143,4 @@ class SetTracker:
         if complete:
             return 0
         waited = now - tracked.deferred_since.setdefault(key, now)
-        return pacing.status_delay(starting) + self._delay(key) - waited
+        return pacing.status_delay(starting) + self._debounce(key).at_most - waited
