@@ -9,6 +9,7 @@ import orjson
 
 from grove_backends.api.types import Obj
 from grove_backends.objects import kinds
+from grove_backends.objects.compact import kept_json
 from grove_backends.operator.compression import Compressor, decompress
 from grove_backends.operator.keys import Key, key_by_labels, own_key
 from grove_backends.plan.gang.rendering import is_handwritten
@@ -96,7 +97,7 @@ def pack_clique(clique: Obj) -> Packed:
     parents, pod_spec = spec.pop("startsAfter", None), b""
     packed = pack_child({**clique, "spec": spec})
     if len(packed.text) > _LARGE_CLIQUE_BYTES and spec.get("podSpec"):
-        pod_spec = _text(spec.pop("podSpec"))
+        pod_spec = kept_json(spec.pop("podSpec"))
         packed = pack_child({**clique, "spec": spec})
     shared = _shared(tuple(parents)) if parents else None
     return packed._replace(starts_after=shared, pod_spec=pod_spec, replicas=_replicas(clique))
@@ -143,12 +144,7 @@ def _read_once(namespace: str, role: str, listed: list[Obj]) -> References:
 def _pack(obj: Obj, key: Key | None, named_pods: int = 0) -> Packed:
     meta = obj["metadata"]
     intent = hash(orjson.dumps({**meta, "resourceVersion": ""} if "generation" in meta else meta))
-    return Packed(meta["uid"], key, named_pods, intent, _text(obj))
-
-
-def _text(obj: Obj) -> bytes:
-    # The copy sheds the spare capacity of orjson's buffer.
-    return bytes(memoryview(orjson.dumps(obj)))
+    return Packed(meta["uid"], key, named_pods, intent, kept_json(obj))
 
 
 PACKERS = {kinds.GANG: pack_gang, kinds.CLIQUE: pack_clique, kinds.GROUP: pack_group}

@@ -17,6 +17,7 @@ from grove_backends.api.rules import sizes
 from grove_backends.api.rules.footprint import Footprint
 from grove_backends.api.types import Obj
 from grove_backends.objects import kinds
+from grove_backends.objects.compact import kept_json
 from grove_backends.objects.meta import annotations_of, child, child_labels, number, status_of
 from grove_backends.objects.writes import Witness
 from grove_backends.plan.cliqueset.templates import as_adopted, generation_hash, pod_template
@@ -94,8 +95,7 @@ class Accepted:
     def text(self) -> bytes:
         """`data` as JSON. It must not change after this has been asked for."""
         if not self._text:
-            # The copy sheds the spare capacity of orjson's buffer.
-            self._text = bytes(memoryview(orjson.dumps(self.data)))
+            self._text = kept_json(self.data)
         return self._text
 
     def fold(self) -> None:

@@ -8,6 +8,7 @@ import orjson
 
 from grove_backends.api.requests import pod_requests
 from grove_backends.api.types import Obj
+from grove_backends.objects.compact import kept_json
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,5 @@ def admitted_of(
         spec.get("priorityClassName", ""),
         tuple([gate["name"] for gate in spec.get("schedulingGates", ())]),
         tuple([(key, name) for key in queue_keys if (name := tags.get(key) or notes.get(key))]),
-        # The copy sheds the spare capacity of orjson's buffer.
-        bytes(memoryview(orjson.dumps(resources))),
+        kept_json(resources),
     )

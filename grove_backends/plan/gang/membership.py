@@ -134,7 +134,8 @@ def _stays(
 ) -> bool:
     """Whether every index keeps the name that the PodGang has for it."""
     return (
-        (len(roster), 0) == (role.size, role.extra)
+        len(roster) == role.size
+        and not role.extra
         and not any(map(roster.names, stuck))
         and all(pod.adopted_index is None for pod in census.unsettled(pods))
         and not any(pod.live or pod.phase == "Succeeded" for pod in roster.unnamed(pods))
