@@ -10,7 +10,7 @@ import typer
 import uvloop
 
 from benchmarks.replay.copies import Layout
-from benchmarks.replay.recording import record
+from benchmarks.replay.recording import load, record
 from benchmarks.replay.table import table
 from benchmarks.replay.trial import measure
 from benchmarks.shapes import Shape
@@ -56,13 +56,14 @@ def replay(
             if not path.exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_text(json.dumps(uvloop.run(record(patience))))
+            load(path)  # From the server, its error would come as a traceback.
             for found, size in cases * repeats:
                 layout = Layout.of(found, size)
                 print(f"Replaying {found} with {layout.pods:,} pods", file=sys.stderr)
                 figures = uvloop.run(measure(path, layout, command, patience))
                 runs.append({"shape": found, "pods": layout.pods, **figures})
                 output.write_text(json.dumps(results, indent=1))
-    except (BenchmarkError, SandboxError, ApiError) as error:
+    except (BenchmarkError, SandboxError, ApiError, OSError) as error:
         sys.exit(f"error: {error}")
     finally:
         if runs:

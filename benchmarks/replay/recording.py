@@ -1,7 +1,9 @@
 """One small set at rest, as a real API server, scheduler and kubelet leave it."""
 
 import asyncio
+import json
 import time
+from pathlib import Path
 
 from benchmarks.shapes import NAMESPACE, pod_clique_set
 from benchmarks.stage import Stage, fresh_stage
@@ -18,6 +20,7 @@ NAME, REPLICAS, SIZE = "recorded", 5, 7
 REPLICA, INDEX = 3, 4
 KINDS = (kinds.SET, kinds.REVISION, kinds.CLIQUE, kinds.GANG, kinds.SERVICE, kinds.POD, kinds.NODE)
 _QUIET_SECONDS = 1.0
+_PARTS = {"discovery", "originals", "others"}
 
 
 async def record(patience: float) -> Obj:
@@ -32,6 +35,18 @@ async def record(patience: float) -> Obj:
         others = {k.plural: await stage.client.list(k.at(v[0])) for k, v in served.items() if v}
         discovery = await _discovery(stage.client)
         return {"discovery": discovery, "originals": originals, "others": others}
+
+
+def load(path: Path) -> Obj:
+    try:
+        recording: Obj = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise BenchmarkError(
+            f"--recording {path} is not JSON ({error}); delete it, or name another file"
+        ) from None
+    if not isinstance(recording, dict) or not recording.keys() >= _PARTS:
+        raise BenchmarkError(f"--recording {path} is not a recording; name another file")
+    return recording
 
 
 async def _at_rest(stage: Stage, operator: Subject) -> Obj:

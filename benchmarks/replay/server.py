@@ -15,6 +15,7 @@ import uvloop
 from aiohttp import web
 
 from benchmarks.replay.copies import Copies, Layout
+from benchmarks.replay.recording import load
 from benchmarks.replay.state import State, merged
 from grove_backends.api.types import Obj
 from grove_backends.kube.lease import LEASE
@@ -106,7 +107,7 @@ def _refusal(status: int, reason: str) -> web.Response:
 
 
 def main(recording: str, port: str, *layout: str) -> None:
-    server = Server(orjson.loads(Path(recording).read_bytes()), Layout(*map(int, layout)))
+    server = Server(load(Path(recording)), Layout(*map(int, layout)))
     app = web.Application(client_max_size=_LONGEST_BODY)
     app.router.add_route("*", "/{path:.*}", server.handle)
     web.run_app(app, host="127.0.0.1", port=int(port), loop=uvloop.new_event_loop())

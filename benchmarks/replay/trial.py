@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import median
 
 import aiohttp
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.replay.copies import Layout
@@ -41,6 +42,9 @@ async def measure(recording: Path, layout: Layout, command: str, patience: float
                 raise BenchmarkError(
                     f"a run took over {patience:g} s; see --patience\n{operator.last_words()}"
                 ) from None
+            except (aiohttp.ClientError, psutil.Error, OSError) as error:
+                operator.check()
+                raise BenchmarkError(f"cannot observe the operator: {error!r}") from None
 
 
 class _Trial:

@@ -75,6 +75,7 @@ class Manager:
             "binding": BindingController(context),
         }
         self._small_jobs = pacing.SmallJobs()
+        self._naps = pacing.Naps(self._small_jobs)
         self._traffic: WeakValueDictionary[str, pacing.Traffic] = WeakValueDictionary()
         self._history = History()
         self._reconciling = False
@@ -172,7 +173,7 @@ class Manager:
             self._tracker.enqueue_now(key)
             return
         self._tracker.enqueue_debounced(key)
-        self._small_jobs.naps.after_progress(self._cache.censuses.unsettled(key))
+        self._naps.after_progress(self._cache.censuses.unsettled(key))
 
     def _facts_changed(self, cluster: Cluster) -> None:
         before = self._context.world
@@ -243,7 +244,7 @@ class Manager:
 
         many = self._queue.backlog(key) > self._workers
         if (traffic := self._traffic.get(key.namespace)) is None:
-            traffic = pacing.Traffic(self._client.max_in_flight, self._small_jobs)
+            traffic = pacing.Traffic(self._client.max_in_flight, self._small_jobs, self._naps)
             self._traffic[key.namespace] = traffic
         executor = Executor(
             self._client, self._cache, key, self._history, tell, traffic, one_of_many=many

@@ -146,7 +146,6 @@ class SmallJobs:
         # When each request in flight was sent, the oldest first.
         self._sent_at: dict[object, float] = {}
         self._answered_at = -math.inf
-        self.naps = Naps(self)
 
     @property
     def are_sending(self) -> bool:
@@ -191,11 +190,14 @@ class Traffic:
     """Lets small jobs overtake large ones, by keeping fewer requests of the large ones in flight.
 
     Sending first would not be enough: a busy server serves all that is in flight at one pace.
-    Each namespace has its own, and all have the same `small` jobs.
+    Each namespace has its own, and all have the same `small` jobs and `naps`.
     """
 
-    def __init__(self, max_in_flight: int, small: SmallJobs | None = None) -> None:
+    def __init__(
+        self, max_in_flight: int, small: SmallJobs | None = None, naps: Naps | None = None
+    ) -> None:
         self._small = small or SmallJobs()
+        self._naps = naps or Naps(self._small)
         self._limiter = _LargeJobLimiter(max_in_flight, self._small)
 
     async def each(
@@ -215,7 +217,7 @@ class Traffic:
             began = time.monotonic()
             result = await request(item)
             fastest = min(fastest, took := time.monotonic() - began)
-            self._small.naps.after_reply(took)
+            self._naps.after_reply(took)
             if took > max(BUSY_SERVER_LATENCY, BUSY_SERVER_SLOWDOWN * fastest):
                 self._limiter.busy_until = time.monotonic() + BUSY_SERVER_LINGER
             return result

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.replay import recording
 from benchmarks.replay.copies import Layout
 from benchmarks.replay.table import table
 from benchmarks.shapes import Shape
+from benchmarks.subject import BenchmarkError
 
 TIMES = dict.fromkeys(("ready_seconds", "ready_cpu", "pass_seconds", "pass_cpu"), 1)
 RUN = {"shape": "many", "pods": 10, "lost_pod_seconds": 1, "lost_pod_cpu": 1, **TIMES}
@@ -41,3 +43,14 @@ def test_the_operator_takes_the_copies_for_its_own_and_replaces_lost_pods(tmp_pa
     (run,) = json.loads((tmp_path / "out").read_text())["runs"]
     assert (run["pods"], run["writes_at_rest"]) == (20, {})
     assert "| wide | 20 |" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("", "is not JSON"), ('{"a": ', "is not JSON"), ("[]", "not a recording")]
+)
+def test_a_file_that_is_no_recording_is_refused_and_kept(tmp_path, text, cause):
+    (path := tmp_path / "recording").write_text(text)
+
+    with pytest.raises(BenchmarkError, match=f"--recording .* {cause}"):
+        recording.load(path)
+    assert path.read_text() == text

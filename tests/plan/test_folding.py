@@ -1,10 +1,13 @@
 """A set's memory can be folded between any two passes, and no plan notices."""
 
 import weakref
+from types import SimpleNamespace
 
+import orjson
 import pytest
 
 from grove_backends.objects import kinds
+from grove_backends.plan.cliqueset import accepted
 from tests.support.model import Model, world
 from tests.support.sets import clique, group, pcs, with_image
 
@@ -56,3 +59,19 @@ def test_the_spec_is_let_go_until_it_is_asked_for():
     assert running.manifest == before
     with pytest.raises(AttributeError, match="unknown"):
         _ = running.unknown
+
+
+def test_a_thread_that_opens_the_spec_second_keeps_the_copy_of_the_first(monkeypatch):
+    model = Logged(folding=False)
+    model.settle()
+    running, first = model.memory.running, []
+    model.memory.fold()
+
+    def overtaken(text):
+        monkeypatch.undo()
+        first.append(running.shapes)
+        return orjson.loads(text)
+
+    monkeypatch.setattr(accepted, "orjson", SimpleNamespace(loads=overtaken))
+
+    assert running.shapes is first[0]

@@ -44,6 +44,26 @@ def test_in_every_state_machine(machine, seeds, monkeypatch):
     assert counts["plans"] and counts["settled"]
 
 
+@pytest.mark.parametrize("partition", [0, 2])
+def test_among_many_replicas_that_roll_switch_and_lose_a_pod(partition, monkeypatch):
+    counts = compare_every_plan(monkeypatch)
+    manifest = pcs(clique("a", 1), replicas=6)
+    manifest["spec"]["updateStrategy"] = {"partition": partition}
+    model = Model(manifest, world())
+    model.settle()
+    model.patch(kinds.SET, "s", {"metadata": {"labels": {labels.BACKEND: "volcano"}}})
+    model.delete(kinds.POD, "s-4-a-0")
+    model.settle(wait=60)
+    changed = clique("a", 1) | {"annotations": {"edit": "1"}}
+    model.patch(kinds.SET, "s", {"spec": {"template": {"cliques": [changed]}}})
+    model.settle(wait=60)
+
+    status = model.objects[kinds.SET]["s"]["status"]
+    assert (status["availableReplicas"], status["updatedReplicas"]) == (6, 6 - partition)
+    assert status["switch"]["progress"] == f"{6 - partition}/{6 - partition}"
+    assert counts["alike"]
+
+
 UNITS = 5
 LAST, LAST_GANG = f"s-0-x-{UNITS - 1}-w", f"s-0-x-{UNITS - 2}"
 

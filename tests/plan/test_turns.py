@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from grove_backends.plan.cliqueset.summaries import Summaries
 from grove_backends.plan.cliqueset.turns import next_turns
 from grove_backends.plan.gang.observed import Waiting
 
@@ -47,7 +48,7 @@ REASONS = {"old-crashing": Waiting("PodFailing", ""), "new-no-room": Waiting("No
 def test_next_turns(states, budget, turns, expected):
     fields = ("available", "scheduled", "wants_turn", "busy")
     dirty = {index for index, state in enumerate(states.split()) if state.endswith("!")}
-    summaries = {
+    by_index = {
         index: SimpleNamespace(
             **dict(zip(fields, STATES[state], strict=True)),
             waiting=REASONS.get(state),
@@ -61,4 +62,4 @@ def test_next_turns(states, budget, turns, expected):
         replicas=len(states.split()), rolling=True, suspended=False, max_surge=0, spec=spec
     )
 
-    assert next_turns(accepted, turns, summaries, dirty) == expected
+    assert next_turns(accepted, turns, Summaries(by_index.items()), dirty) == expected

@@ -1,13 +1,17 @@
-"""Has the model plan each replica twice: as the operator does, and from scratch."""
+"""Has the model plan each set and replica twice: as the operator does, and from scratch."""
 
+import math
 from collections import Counter
+from copy import copy
 from dataclasses import replace
 
 from grove_backends.objects import kinds
 from grove_backends.operator import packed
 from grove_backends.operator.censuses import Censuses
 from grove_backends.operator.keys import Key
+from grove_backends.plan.cliqueset import summaries
 from grove_backends.plan.cliqueset.resting import RestingGangs
+from grove_backends.plan.cliqueset.set import plan_set
 from grove_backends.plan.gang.classification import Classifier
 from grove_backends.plan.gang.model import Members
 from tests.support.model import Model
@@ -33,7 +37,7 @@ class Kept:
 
 
 def compare_every_plan(monkeypatch):
-    """Returns counts of the plans, and of the settled pods and resting gangs that they skipped."""
+    """Returns counts of the plans, and of the pods, gangs and replicas that they skipped."""
     counts, kept = Counter(), {}
     plan_replica, classify, end = Model._plan_replica, Classifier.role, RestingGangs.end
 
@@ -48,6 +52,17 @@ def compare_every_plan(monkeypatch):
         counts["plans"] += 1
         return incremental
 
+    def both_for_set(memory, *rest):
+        mutable = {name: copy(getattr(memory, name)) for name in ("room", "history", "extras")}
+        with monkeypatch.context() as ungrouped:
+            ungrouped.setattr(summaries, "_FEW_REPLICAS", math.inf)
+            plain = summaries.Summaries(memory.summaries.items())
+            from_scratch = plan_set(replace(memory, summaries=plain, **mutable), *rest)
+        incremental = plan_set(memory, *rest)
+        assert incremental == from_scratch
+        counts["alike"] += len(memory.summaries) - len(memory.summaries.samples())
+        return incremental
+
     def counted(*args):
         if isinstance((role := classify(*args)).members, Members):
             counts["settled"] += sum(count for _, count in role.members.samples)
@@ -57,6 +72,8 @@ def compare_every_plan(monkeypatch):
         counts["resting"] += len(resting.asleep)
         end(resting, rest_of)
 
+    monkeypatch.setattr(summaries, "_FEW_REPLICAS", 0)
+    monkeypatch.setattr("tests.support.model.plan_set", both_for_set)
     monkeypatch.setattr(RestingGangs, "end", ended)
     monkeypatch.setattr(packed, "_LARGE_ROLE", 1)
     monkeypatch.setattr(Model, "_plan_replica", both)

@@ -87,7 +87,7 @@ class SetController:
             self._tracker.enqueue_replicas(key)
         if ended_as(owner) and not tracked.ended:
             tracked.ended = True
-            indices.update(i for i, summary in memory.summaries.items() if not summary.stopped)
+            indices.update(memory.summaries.where(lambda summary: not summary.stopped))
         extras = stored_extras(owner, running.replicas) if running else {}
         indices.update(
             i for i in {*extras, *tracked.extras} if extras.get(i) != tracked.extras.get(i)
@@ -95,7 +95,7 @@ class SetController:
         tracked.extras = extras
         if (asked := self._context.cache.group_replicas(key)) != tracked.group_replicas:
             # The replicas share the set's limits, so one may have made room for another.
-            indices.update(i for i, summary in memory.summaries.items() if summary.over_limit)
+            indices.update(memory.summaries.where(lambda summary: summary.over_limit))
         tracked.trigger, tracked.group_replicas = trigger, asked
         tracked.waiting_replicas.clear()
         for index in sorted(indices):

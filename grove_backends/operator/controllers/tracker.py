@@ -135,7 +135,7 @@ class SetTracker:
             return 0
         summaries = tracked.memory.summaries
         if key.kind == "set":
-            complete = sum(summary.complete for summary in summaries.values()) == running.replicas
+            complete = summaries.total(lambda summary: summary.complete) == running.replicas
             starting = self._queue.busy_lanes
         else:
             complete = key.replica not in summaries or summaries[key.replica].complete

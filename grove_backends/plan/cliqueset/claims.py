@@ -22,7 +22,7 @@ from grove_backends.plan.cliqueset.acceptance import claim_reference
 from grove_backends.plan.cliqueset.accepted import Accepted
 from grove_backends.plan.cliqueset.children import keep_only, named_labels
 from grove_backends.plan.cliqueset.layout import CliqueLayout, Layout
-from grove_backends.plan.cliqueset.summary import Summary
+from grove_backends.plan.cliqueset.summaries import Summaries
 from grove_backends.plan.gang.model import Gang, Role, State
 from grove_backends.plan.gang.observed import Observed, Waiting
 from grove_backends.plan.gang.pod_names import index_of_pod
@@ -58,17 +58,15 @@ def has_claims(observed: Observed) -> bool:
     )
 
 
-def awaiting_set_claims(
-    summaries: Mapping[int, Summary], observed: Observed
-) -> Mapping[int, Summary]:
+def awaiting_set_claims(summaries: Summaries, observed: Observed) -> Summaries:
     """Replicas do not learn that one of those was refused, and see only pods that get no node."""
     refused = (found for (kind, _), found in observed.refusals.items() if kind == kinds.CLAIM.kind)
     if (refusal := foremost(refused)) is None:
         return summaries
-    return {
-        index: s if s.complete else replace(s, waiting=foremost([s.waiting, refusal]))
+    return Summaries(
+        (index, s if s.complete else replace(s, waiting=foremost([s.waiting, refusal])))
         for index, s in summaries.items()
-    }
+    )
 
 
 def plan_claims(

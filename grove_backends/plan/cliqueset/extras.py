@@ -4,7 +4,7 @@ They are listed in the set's status. One is created, and deleted, only once that
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from itertools import chain, count, islice
 
@@ -14,6 +14,7 @@ from grove_backends.api.types import Obj
 from grove_backends.objects.clock import stamp
 from grove_backends.objects.meta import status_of
 from grove_backends.plan.cliqueset.accepted import Accepted
+from grove_backends.plan.cliqueset.summaries import Summaries
 from grove_backends.plan.cliqueset.summary import Summary
 from grove_backends.plan.gang.observed import Waiting
 from grove_backends.plan.gang.waiting import foremost, lacks_room
@@ -51,12 +52,13 @@ class Extras:
         why = foremost(summary.waiting for summary in self.seen() if not summary.whole)
         return why and why._replace(message=f"the extra replica does not serve yet: {why.message}")
 
-    def covering(self, summaries: Mapping[int, Summary]) -> list[int]:
+    def covering(self, summaries: Summaries) -> list[int]:
         """One that finds no room for all its pods must have as many as those that it replaces."""
         whole = [i for i in self.staying if i in self.summaries and self.summaries[i].whole]
         if all(self.summaries[index].complete for index in whole):
             return whole
-        most = max((s.ready_pods for s in summaries.values() if s.wants_turn), default=0)
+        seen = summaries.samples().values()
+        most = max((s.ready_pods for s in seen if s.wants_turn), default=0)
         return [
             i for i in whole if self.summaries[i].complete or self.summaries[i].ready_pods >= most
         ]
@@ -71,7 +73,7 @@ class Extras:
         index: int,
         accepted: Accepted,
         turns: Sequence[int],
-        summaries: Mapping[int, Summary],
+        summaries: Summaries,
         dirty: Set[int],
     ) -> Cover:
         """For a replica that has the turn."""
@@ -80,7 +82,7 @@ class Extras:
         if len(summaries) < accepted.replicas:
             return Cover.LACKING
         cover = len(set(self.covering(summaries)) - dirty)
-        down = {i for i, summary in summaries.items() if not summary.steady}
+        down = set(summaries.where(lambda summary: not summary.steady))
         ahead = turns[: turns.index(index)] if index in turns else turns
         free = cover - len(down.union(ahead) - {index})
         if free > 0 or (cover and index in down):
@@ -98,7 +100,7 @@ class Extras:
         self.summaries = {i: self.summaries[i] for i in self.staying if i in self.summaries}
 
     def resize(
-        self, accepted: Accepted, summaries: Mapping[int, Summary], turns: Sequence[int], now: float
+        self, accepted: Accepted, summaries: Summaries, turns: Sequence[int], now: float
     ) -> None:
         if accepted.suspended:
             self.wanted = [extra.model_copy(update={"leaving": True}) for extra in self.wanted]
@@ -107,13 +109,13 @@ class Extras:
         known = len(summaries) == accepted.replicas and len(self.summaries) == len(staying)
         if not (known and (accepted.max_surge or staying)):
             return
-        down = {*turns, *(index for index, summary in summaries.items() if not summary.steady)}
+        down = {*turns, *summaries.where(lambda summary: not summary.steady)}
         # A replica that finds no room may be waiting for the room that an extra has.
         placeless = sum(
             not summaries[i].available and lacks_room(summaries[i].waiting) for i in down
         )
         needed = len(down) - min(placeless, accepted.spec.update_strategy.max_unavailable)
-        waiting = [index for index, summary in summaries.items() if summary.wants_turn]
+        waiting = list(summaries.where(lambda summary: summary.wants_turn))
         useful = min(accepted.max_surge, needed + sum(index not in down for index in waiting))
         if len(down.union(waiting)) <= accepted.spec.update_strategy.max_unavailable:
             # They all go at once anyway, so an extra that is not up would only take their room.

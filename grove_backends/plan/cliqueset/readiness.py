@@ -15,6 +15,7 @@ from grove_backends.plan.cliqueset.accepted import Accepted
 from grove_backends.plan.cliqueset.deadlines import DEADLINE_EXCEEDED, UPDATING
 from grove_backends.plan.cliqueset.runs import COMPLETE, FAILED
 from grove_backends.plan.cliqueset.set_progress import PAUSED
+from grove_backends.plan.cliqueset.summaries import Summaries
 from grove_backends.plan.cliqueset.summary import Summary
 from grove_backends.plan.gang.status import Verdict
 from grove_backends.plan.gang.waiting import OUTDATED, WRITE_UNDONE, foremost, lacks_room
@@ -56,9 +57,9 @@ def suspension(
 
 
 def is_ready(
-    accepted: Accepted, seen: Sequence[Summary], verdicts: Mapping[str, Verdict], status: Obj
+    accepted: Accepted, summaries: Summaries, verdicts: Mapping[str, Verdict], status: Obj
 ) -> Verdict:
-    """`verdicts` and `status` are the set's other conditions and fields, summed from `seen`."""
+    """`verdicts` and `status` are the set's other conditions and fields, already summed."""
     if failed := verdicts.get(FAILED):
         return False, FAILED, failed[2]
     if COMPLETE in verdicts:
@@ -68,14 +69,16 @@ def is_ready(
     for type_ in ("Accepted", "Translated"):
         if not verdicts[type_][0]:
             return verdicts[type_]
-    if left := next((s.left_outdated for s in seen[accepted.partition :] if s.left_outdated), None):
+    seen = list(summaries.samples().values())
+    to_update = summaries.samples(accepted.partition).values()
+    if left := next((s.left_outdated for s in to_update if s.left_outdated), None):
         return False, left.reason, left.message
     # These go on as they are, and take a change with their next pods.
     lazy = accepted.on_delete or accepted.job is not None
     progress, switch = status.get("updateProgress", {}), status.get("switch", {})
     moving = switch.get("state") in ("Moving", "Blocked") and not lazy
     # Replicas below the partition are meant to stay as they are.
-    updated = lazy or all(s.updated for s in seen[accepted.partition :])
+    updated = lazy or all(s.updated for s in to_update)
     if accepted.paused and (moving or not updated):
         return False, "Paused", PAUSED
     if moving:

@@ -12,6 +12,7 @@ from grove_backends.objects.writes import Plan, witness
 from grove_backends.plan.cliqueset.acceptance import Decision, binding_levels
 from grove_backends.plan.cliqueset.accepted import Accepted, revision_for
 from grove_backends.plan.cliqueset.set_status import REFERENCE_MISSING, TOPOLOGY, plan_set_status
+from grove_backends.plan.cliqueset.summaries import Summaries
 from grove_backends.plan.gang.observed import Observed
 from grove_backends.plan.gang.status import Verdict
 
@@ -42,7 +43,7 @@ def plan_awaiting_adoption(plan: Plan, owner: Obj, registry: Registry) -> None:
     choice = registry.choose(owner)
     adoption = {} if choice.source == "default" else {"backend": choice.backend}
     verdicts: dict[str, Verdict] = {"Accepted": (False, "ManagedByGrove", message)}
-    plan_set_status(plan, owner, None, verdicts, {}, [], adoption=adoption)
+    plan_set_status(plan, owner, None, verdicts, Summaries(), [], adoption=adoption)
 
 
 def plan_revision(

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from grove_backends.objects.writes import Plan
+from grove_backends.plan.cliqueset.summaries import Summaries
 from grove_backends.plan.cliqueset.summary import Summary
 from grove_backends.plan.policy.precedence import HEAD_START_SECONDS, Spares
 
@@ -52,10 +53,10 @@ class Room:
         ends = (self.giving_way.get(i, now) + _PATIENCE_SECONDS for i in others)
         return Neighbours(index in self.giving_way, max(ends, default=0.0))
 
-    def update(self, plan: Plan, summaries: Mapping[int, Summary], *, updating: bool) -> None:
+    def update(self, plan: Plan, summaries: Summaries, *, updating: bool) -> None:
         if not updating:
             self._until = 0.0
-        elif self._asked or any(summary.frees_room for summary in summaries.values()):
+        elif self._asked or summaries.total(lambda summary: summary.frees_room):
             self._until = plan.now + HEAD_START_SECONDS
         self._asked = False
         newcomers = dict.fromkeys(self._in_the_way(summaries), plan.now)

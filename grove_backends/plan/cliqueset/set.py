@@ -32,6 +32,7 @@ from grove_backends.plan.cliqueset.room import Room
 from grove_backends.plan.cliqueset.runs import ended_as
 from grove_backends.plan.cliqueset.set_status import keep_baseline, plan_set_status
 from grove_backends.plan.cliqueset.stored import usable_revisions
+from grove_backends.plan.cliqueset.summaries import Summaries
 from grove_backends.plan.cliqueset.summary import Departure, Summary
 from grove_backends.plan.cliqueset.turns import next_turns, stored_turns
 from grove_backends.plan.cliqueset.unset import unset_references
@@ -53,7 +54,7 @@ class SetMemory:
     seen: str | None = None
     # The number of the revision that `running` was read from.
     revision: int = 1
-    summaries: dict[int, Summary] = field(default_factory=dict)
+    summaries: Summaries = field(default_factory=Summaries)
     # Replicas that have changed since they were last planned, and so may have gone down.
     dirty: set[int] = field(default_factory=set)
     turns: list[int] = field(default_factory=list)
@@ -102,7 +103,7 @@ class SetMemory:
             summary = replace(summary, reported=True)
         if summary == before:
             return was_in_the_way
-        self.summaries[index] = summary
+        self.summaries.put(index, summary)
         return True
 
     def decide(
@@ -136,9 +137,11 @@ class SetMemory:
         if before and accepted and before.data == accepted.data:
             if before.replicas == accepted.replicas:
                 return
-            self.summaries = {i: s for i, s in self.summaries.items() if i < accepted.replicas}
+            if accepted.replicas < before.replicas:
+                kept = ((i, s) for i, s in self.summaries.items() if i < accepted.replicas)
+                self.summaries = Summaries(kept)
         else:
-            self.summaries, self.extras.summaries = {}, {}
+            self.summaries, self.extras.summaries = Summaries(), {}
         self.running = accepted
 
 
@@ -191,14 +194,12 @@ def plan_set(
         cover = len(set(extras.covering(memory.summaries)) - memory.dirty)
         memory.turns = next_turns(running, turns, memory.summaries, memory.dirty, cover)
         extras.resize(running, memory.summaries, memory.turns, now)
-        memory.turn_withheld = any(
-            summary.wants_turn and index not in memory.turns
-            for index, summary in memory.summaries.items()
-        )
+        wanting = memory.summaries.where(lambda summary: summary.wants_turn)
+        memory.turn_withheld = any(index not in memory.turns for index in wanting)
         updating = bool(memory.turns) or memory.turn_withheld
         memory.room.update(plan, memory.summaries, updating=updating)
         if running.suspended or ended_as(owner):
-            if sum(summary.stopped for summary in memory.summaries.values()) == running.replicas:
+            if memory.summaries.total(lambda summary: summary.stopped) == running.replicas:
                 release_set_claims(plan, owner, observed.of(kinds.CLAIM))
         elif world.cluster.version(kinds.CLAIM):
             plan_set_claims(plan, running, owner, observed.of(kinds.CLAIM))
@@ -228,7 +229,7 @@ def plan_set(
 
 
 def _is_reported(memory: SetMemory, replicas: int, owner: Obj, children: Iterable[Obj]) -> bool:
-    if sum(summary.reported for summary in memory.summaries.values()) < replicas:
+    if memory.summaries.total(lambda summary: summary.reported) < replicas:
         return False
     extras = stored_extras(owner, replicas).keys() & memory.extras.staying
     seen = memory.extras.summaries
@@ -246,7 +247,7 @@ def _in_use(memory: SetMemory, running: Accepted, owner: Obj) -> set[str] | None
     extras = memory.extras
     if len(memory.summaries) < running.replicas or len(extras.summaries) < len(extras.staying):
         return None
-    summaries = (*memory.summaries.values(), *extras.summaries.values())
+    summaries = (*memory.summaries.samples().values(), *extras.summaries.values())
     return {running.previous_hash(owner) or "", *(name for s in summaries for name in s.templates)}
 
 

@@ -7,6 +7,7 @@ from grove_backends.objects.clock import stamp
 from grove_backends.objects.conditions import clip
 from grove_backends.plan.cliqueset.accepted import GENERATION_HASH, Accepted
 from grove_backends.plan.cliqueset.extras import Extras
+from grove_backends.plan.cliqueset.summaries import Summaries
 from grove_backends.plan.cliqueset.summary import Summary
 from grove_backends.plan.gang.observed import Waiting
 from grove_backends.plan.gang.waiting import foremost
@@ -18,12 +19,13 @@ _SCOPE = ("inScopeStandalonePodCliques", "inScopePodCliqueScalingGroups")
 
 def switch_status(
     accepted: Accepted,
-    seen: Sequence[Summary],
+    summaries: Summaries,
     stored: Obj,
     waiting: Waiting | None,
     extras: Extras,
 ) -> Obj:
-    gangs = [gang for summary in seen[accepted.partition :] for gang in summary.gangs]
+    start = accepted.partition
+    gangs = [gang for summary in summaries.samples(start).values() for gang in summary.gangs]
     moving = [gang for gang in gangs if not gang.arrived]
     before: Obj = stored.get("switch", {})
     if not moving and not before:
@@ -31,10 +33,13 @@ def switch_status(
     target = moving[0].requested if moving else before.get("target", accepted.backend)
     if not moving and not any(gang.requested == target for gang in gangs):
         target = accepted.backend
-    concerned = [gang for gang in gangs if gang.requested == target]
-    moved = sum(gang.arrived for gang in concerned)
+    concerned = summaries.total(lambda s: sum(g.requested == target for g in s.gangs), start)
+    moved = summaries.total(
+        lambda s: sum(g.requested == target and g.arrived for g in s.gangs), start
+    )
     state, message = "Done", ""
     if moving:
+        seen = summaries.samples().values()
         refusal = next((s.translated for s in seen if not s.translated[0]), None)
         kept_back = foremost(gang.kept_back for gang in moving)
         if refusal:
@@ -55,8 +60,8 @@ def switch_status(
     return {
         "target": target,
         "movedGangs": moved,
-        "totalGangs": len(concerned),
-        "progress": f"{moved}/{len(concerned)}",
+        "totalGangs": concerned,
+        "progress": f"{moved}/{concerned}",
         "state": state,
         "message": clip(message),
     }
@@ -65,7 +70,7 @@ def switch_status(
 def update_progress(
     accepted: Accepted,
     stored: Obj,
-    summaries: Mapping[int, Summary] | None,
+    summaries: Summaries | None,
     turns: Sequence[int],
     extras: Extras,
     now: float,
@@ -85,17 +90,16 @@ def update_progress(
             entries.get(i, {"replicaIndex": i, **fresh}) for i in turns
         ]
     if summaries is not None:
-        seen = summaries.values()
         progress.pop("waitingFor", None)
-        progress.update(_scope(accepted, progress, seen))
+        progress.update(_scope(accepted, progress, summaries.samples().values()))
         if turns:
             updating = progress["currentlyUpdating"]
             progress["currentlyUpdating"] = [_with_message(entry, summaries) for entry in updating]
         progress.update(
-            updatedPodCliquesCount=sum(summary.cliques[0] for summary in seen),
-            totalPodCliquesCount=sum(summary.cliques[1] for summary in seen),
-            updatedPodCliqueScalingGroupsCount=sum(summary.groups[0] for summary in seen),
-            totalPodCliqueScalingGroupsCount=sum(summary.groups[1] for summary in seen),
+            updatedPodCliquesCount=summaries.total(lambda summary: summary.cliques[0]),
+            totalPodCliquesCount=summaries.total(lambda summary: summary.cliques[1]),
+            updatedPodCliqueScalingGroupsCount=summaries.total(lambda summary: summary.groups[0]),
+            totalPodCliqueScalingGroupsCount=summaries.total(lambda summary: summary.groups[1]),
         )
     if "updateEndedAt" not in progress:
         awaited = _awaited(accepted, summaries, turns, extras)
@@ -125,7 +129,7 @@ def _with_message(entry: Obj, summaries: Mapping[int, Summary]) -> Obj:
 
 def _awaited(
     accepted: Accepted,
-    summaries: Mapping[int, Summary] | None,
+    summaries: Summaries | None,
     turns: Sequence[int],
     extras: Extras,
 ) -> str | None:
@@ -136,7 +140,7 @@ def _awaited(
         return "" if accepted.rolling or turns or extras.wanted else None
     unfinished = [
         index
-        for index, s in summaries.items()
+        for index, s in (summaries.samples() | summaries.samples(accepted.partition)).items()
         if s.wants_turn
         or (accepted.rolling and index >= accepted.partition and not (s.updated and s.steady))
     ]

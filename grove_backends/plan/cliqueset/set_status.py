@@ -1,7 +1,7 @@
 """The status of a PodCliqueSet, summed from its replicas' summaries."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from heapq import nsmallest
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 
 from grove_backends.api.base import dump_changed
 from grove_backends.api.types import Obj
@@ -29,7 +29,8 @@ from grove_backends.plan.cliqueset.set_progress import (
     switch_status,
     update_progress,
 )
-from grove_backends.plan.cliqueset.summary import Summary
+from grove_backends.plan.cliqueset.summaries import Summaries
+from grove_backends.plan.cliqueset.summary import GangSummary, Summary
 from grove_backends.plan.cliqueset.turns import stored_turns
 from grove_backends.plan.gang.observed import Observed, Waiting
 from grove_backends.plan.gang.status import TRANSLATED, Verdict, least_enforced
@@ -67,7 +68,7 @@ def plan_set_status(
     owner: Obj,
     accepted: Accepted | None,
     verdicts: Mapping[str, Verdict],
-    summaries: Mapping[int, Summary],
+    summaries: Summaries,
     turns: list[int],
     *,
     reported: bool = True,
@@ -95,8 +96,8 @@ def plan_set_status(
     ready, decides = PROGRESSING if behind else None, False
     if accepted:
         # Until every replica has been seen, after a restart say, the old figures stand.
-        seen = [summaries[i] for i in sorted(summaries)]
-        complete = len(seen) == accepted.replicas
+        seen = list(summaries.samples().values())
+        complete = len(summaries) == accepted.replicas
         status["replicas"], extras = accepted.replicas, extras or Extras()
         previous = (
             None if complete and all(s.updated for s in seen) else accepted.previous_hash(owner)
@@ -108,8 +109,8 @@ def plan_set_status(
         complete &= len(extras.seen()) == len(extras.staying) or listed != stored.get(EXTRAS)
         if complete:
             status = {key: value for key, value in status.items() if key not in _SUMMED}
-            status.update(_sums(accepted, seen, extras, errors, stored, plan.now))
-            verdicts = _verdicts(seen, status["availableReplicas"], verdicts)
+            status.update(_sums(accepted, summaries, seen, extras, errors, stored, plan.now))
+            verdicts = _verdicts(seen, status["availableReplicas"], accepted.replicas, verdicts)
         elif find(owner, "Accepted").get("reason") == "LimitExceeded" and verdicts["Accepted"][0]:
             verdicts["Accepted"] = (False, "LimitExceeded", find(owner, "Accepted")["message"])
         if behind and not complete:
@@ -137,7 +138,7 @@ def plan_set_status(
             # Left as True after a resume, it would seem to answer the next suspension.
             decides |= not accepted.suspended and find(owner, SUSPENDED).get("status") == "True"
         if complete and not behind:
-            ready = is_ready(accepted, seen, verdicts, status)
+            ready = is_ready(accepted, summaries, verdicts, status)
     else:
         status.pop("waiting", None)
         if verdicts["Accepted"][1] == REFERENCE_MISSING:
@@ -195,12 +196,12 @@ def _type(entry: Obj) -> str:
 
 
 def _verdicts(
-    seen: Sequence[Summary], serving: int, own: Mapping[str, Verdict]
+    seen: Sequence[Summary], serving: int, replicas: int, own: Mapping[str, Verdict]
 ) -> dict[str, Verdict]:
     available: Verdict = (True, "Available", "")
-    if serving < len(seen):
+    if serving < replicas:
         why = foremost(summary.waiting for summary in seen if not summary.serving)
-        message = _available(serving, len(seen))
+        message = _available(serving, replicas)
         available = (
             (False, why.reason, f"{message}; {why.message}") if why else (False, "Pending", message)
         )
@@ -218,33 +219,45 @@ def _verdicts(
 
 def _sums(
     accepted: Accepted,
+    summaries: Summaries,
     seen: Sequence[Summary],
     extras: Extras,
     errors: Iterable[Waiting],
     stored: Obj,
     now: float,
 ) -> Obj:
-    gangs = [gang for summary in seen for gang in summary.gangs]
-    listed = nsmallest(_GANGS_LISTED, gangs, key=lambda gang: gang.phase == "Running")
+    """`seen` are the samples of `summaries`."""
+    gangs = chain(_gangs(summaries, running=False), _gangs(summaries, running=True))
+    listed = islice(gangs, _GANGS_LISTED)
+    backends = {gang.backend for summary in seen for gang in summary.gangs}
     waiting = (
         foremost(s.waiting for s in seen if not s.available)
         or extras.waiting()
         or foremost(s.waiting for s in seen)
     )
-    with_extras = [*seen, *extras.seen()]
+    failing = [*(summaries[index] for index in summaries.where(lambda s: s.errors)), *extras.seen()]
+    serving = summaries.total(lambda s: s.serving) + sum(s.serving for s in extras.seen())
     optional = {
         "podGangStatuses": [{"name": gang.name, "phase": gang.phase} for gang in listed],
-        "lastErrors": _errors([*errors, *(e for s in with_extras for e in s.errors)], stored, now),
-        "switch": switch_status(accepted, seen, stored, waiting, extras),
+        "lastErrors": _errors([*errors, *(e for s in failing for e in s.errors)], stored, now),
+        "switch": switch_status(accepted, summaries, stored, waiting, extras),
     }
     return {
         # An extra counts only for the replica that it stands in for.
-        "availableReplicas": min(sum(summary.serving for summary in with_extras), len(seen)),
-        "updatedReplicas": sum(summary.available and summary.updated for summary in seen),
-        "backend": ",".join(sorted({gang.backend for gang in gangs})) or accepted.backend,
+        "availableReplicas": min(serving, len(summaries)),
+        "updatedReplicas": summaries.total(lambda s: s.available and s.updated),
+        "backend": ",".join(sorted(backends)) or accepted.backend,
         **as_status(waiting),
         **{key: value for key, value in optional.items() if value},
     }
+
+
+def _gangs(summaries: Summaries, *, running: bool) -> Iterator[GangSummary]:
+    def those(summary: Summary) -> list[GangSummary]:
+        return [gang for gang in summary.gangs if (gang.phase == "Running") == running]
+
+    for index in summaries.where(those):
+        yield from those(summaries[index])
 
 
 def _errors(errors: Iterable[Waiting], stored: Obj, now: float) -> list[Obj]:

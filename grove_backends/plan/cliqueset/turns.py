@@ -1,10 +1,11 @@
 """Which replicas of a set may take serving pods down, for a rollout or a move."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Sequence, Set
 
 from grove_backends.api.types import Obj
 from grove_backends.objects.meta import status_of
 from grove_backends.plan.cliqueset.accepted import Accepted
+from grove_backends.plan.cliqueset.summaries import Summaries
 from grove_backends.plan.cliqueset.summary import Summary
 from grove_backends.plan.gang.waiting import is_failure, is_unplaced
 
@@ -17,7 +18,7 @@ def stored_turns(owner: Obj) -> list[int]:
 def next_turns(
     accepted: Accepted,
     turns: Sequence[int],
-    summaries: Mapping[int, Summary],
+    summaries: Summaries,
     dirty: Set[int],
     cover: int = 0,
 ) -> list[int]:
@@ -28,13 +29,13 @@ def next_turns(
     if len(summaries) < accepted.replicas:
         return turns
     turns = [index for index in turns if _keeps_turn(accepted, summaries[index])]
-    if any(s.wants_turn and _fails(s) for i, s in summaries.items() if i not in turns):
+    if any(i not in turns for i in summaries.where(lambda s: s.wants_turn and _fails(s))):
         # Waiting for room may take for ever, and must not keep a mended template from others.
         turns = [index for index in turns if not _waits_for_room(summaries[index])]
     budget = accepted.spec.update_strategy.max_unavailable + cover
     # A replica that is down for reasons of its own uses up the budget all the same.
-    down = {*turns, *(index for index, summary in summaries.items() if not summary.steady)}
-    waiting = [i for i, summary in summaries.items() if summary.wants_turn and i not in turns]
+    down = {*turns, *summaries.where(lambda summary: not summary.steady)}
+    waiting = [i for i in summaries.where(lambda summary: summary.wants_turn) if i not in turns]
     for index in sorted(waiting, key=lambda i: (summaries[i].scheduled, summaries[i].available, i)):
         maybe_down = down.union(i for i in dirty if i != index and i in summaries)
         if len(turns) >= max(1, budget) or (index not in down and len(maybe_down) >= budget):
