@@ -94,3 +94,17 @@ def test_upgrade_and_uninstall_restart_no_workload_pod(cluster, release, workloa
     cluster.delete(POD, "llm-0-worker-2", workloads.namespace)
     assert before.items() <= runs(workloads.ready_pods(4)).items(), "a new install adopts them"
     eventually(lambda: is_true(workloads.set("llm"), "Available"), "the set is available")
+
+
+def test_a_new_list_of_namespaces_is_served_and_restarts_no_pod(cluster, release, workloads):
+    manifest = clique_set("llm", clique("worker", workloads.pod(), replicas=2))
+    before = runs(workloads.start(manifest, pods=2))
+
+    try:
+        release.install(watchNamespaces=[workloads.namespace])
+        upgraded = time.monotonic()
+        workloads.kubectl("scale", "podclique/llm-0-worker", "--replicas=3")
+        assert before.items() <= runs(workloads.ready_pods(3)).items()
+        print(f"a new pod runs after the upgrade: {time.monotonic() - upgraded:.1f} s")
+    finally:
+        release.install()
