@@ -103,7 +103,11 @@ class NamespaceLeases:
 
     def contested(self) -> set[str]:
         """The namespaces that are left to another operator. Any thread may ask."""
-        return {name for name, state in list(self._namespaces.items()) if state.lease.rival}
+        return {
+            name
+            for name, state in list(self._namespaces.items())
+            if state.lease.rival and state.failure is not Failure.NO_NAMESPACE
+        }
 
     async def hand_over(self) -> None:
         """Call it once the tasks have ended. A Lease that this misses simply expires."""
@@ -184,12 +188,14 @@ class NamespaceLeases:
             log.warning(
                 "may not hold the Lease %s (%s). Wherever that is so, this operator works without "
                 "it and will not notice a second operator. Upgrade the chart, or apply what "
-                "`grove-backends rbac` prints, and let admission policies allow the Lease",
+                "`grove-backends rbac` prints, and let quotas and admission policies allow it",
                 lease,
                 cause,
             )
 
     async def _report(self, name: str, state: _Namespace) -> None:
+        if not self._leader.held():
+            return  # The Event is not fenced, and a deposed leader must write nothing.
         before, rival = state.reported, state.lease.rival
         state.reported = rival
         if rival and (before is None or before.group != rival.group):

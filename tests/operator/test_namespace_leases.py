@@ -178,3 +178,31 @@ async def test_missing_and_terminating_namespaces_stop_no_other(lead, cluster, n
         await until(lambda: operator.resumed == [late])
     cluster.delete("Namespace", late)
     assert [record for record in caplog.records if record.levelno >= logging.WARNING] == []
+
+
+@asynchronous
+async def test_a_namespace_that_went_with_its_role_is_not_contested(sandbox, lead, cluster):
+    name = f"{cluster.namespace}-doomed"
+    cluster.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+    with FaultProxy(sandbox.kubeconfig) as proxy:
+        async with lead("a", [name], duration=30) as first:
+            assert await first.leases.admit(name)
+            async with lead("b", [name], kubeconfig=proxy.kubeconfig) as second:
+                await until(lambda: second.leases.contested() == {name})
+
+                proxy.inject(Fault.FORBIDDEN, times=1000, when=lambda r: NAMESPACE_LEASE in r.path)
+                cluster.delete("Namespace", name)
+
+                await until(lambda: not second.leases.contested())
+                assert not second.leases.may_write(name)
+
+
+@asynchronous
+async def test_a_deposed_leader_records_no_overlap(lead, cluster, namespace):
+    async with lead("a", [namespace], duration=30) as first, lead("b", []) as deposed:
+        assert await first.leases.admit(namespace)
+        await deposed.leader.release()
+
+        assert not await deposed.leases.admit(namespace)
+        await until(lambda: not deposed.leases.contested())  # Its turn is over by then.
+    assert cluster.list(kinds.EVENT) == []
