@@ -7,7 +7,7 @@ from grove_backends.objects import kinds
 from grove_backends.objects.meta import labels_of, status_of
 from grove_backends.testing.cluster import condition
 from tests.support.crowded import Crowded
-from tests.support.model import image
+from tests.support.model import Model, image, world
 from tests.support.replicas import grouped, table
 from tests.support.sets import clique, pcs, with_clique, with_image
 from tests.support.surges import with_role, with_strategy, without_role
@@ -132,6 +132,31 @@ def test_a_switch_is_held_too(hold):
     backends = [labels_of(scene.pods[f"s-{i}-a-0"])[labels.BACKEND] for i in (0, 1)]
     assert backends == ["default", "default" if "paused" in hold else "volcano"]
     assert next(iter(hold)) in condition(scene.owner, "Ready")["message"]
+
+
+def test_a_switch_that_is_paused_half_way_stays_open():
+    model = Model(pcs(clique("a"), replicas=3), world())
+    model.settle()
+    model.patch(kinds.SET, "s", {"metadata": {"labels": {labels.BACKEND: "volcano"}}})
+    while "updateProgress" not in status_of(model.owner):
+        model.round()
+
+    model.patch(kinds.SET, "s", {"spec": {"updateStrategy": {"paused": True}}})
+    model.settle(wait=60)
+
+    status = status_of(model.owner)
+    assert status["switch"]["state"] == "Moving"
+    assert "paused" in status["updateProgress"].get("waitingFor", "")
+    assert condition(model.owner, "UpdateInProgress")["status"] == "True"
+
+    model.patch(kinds.SET, "s", {"spec": {"updateStrategy": {"paused": False}}})
+    model.settle(wait=60)
+
+    status = status_of(model.owner)
+    assert (status["switch"]["state"], "updateEndedAt" in status["updateProgress"]) == (
+        "Done",
+        True,
+    )
 
 
 def history(scene):

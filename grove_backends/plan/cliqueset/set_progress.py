@@ -138,11 +138,18 @@ def _awaited(
         return None  # Every pod that it has from now on is of the newest template.
     if summaries is None:
         return "" if accepted.rolling or turns or extras.wanted else None
+
+    def is_behind(summary: Summary) -> bool:
+        if accepted.rolling and not (summary.updated and summary.steady):
+            return True
+        # While paused, a replica that has yet to move asks for no turn.
+        held = accepted.paused and not (accepted.on_delete or accepted.job)
+        return held and not all(gang.arrived for gang in summary.gangs)
+
     unfinished = [
         index
         for index, s in (summaries.samples() | summaries.samples(accepted.partition)).items()
-        if s.wants_turn
-        or (accepted.rolling and index >= accepted.partition and not (s.updated and s.steady))
+        if s.wants_turn or (index >= accepted.partition and is_behind(s))
     ]
     if not turns and not unfinished:
         return "the extra replica has yet to go" if extras.wanted else None
