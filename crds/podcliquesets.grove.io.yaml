@@ -854,7 +854,8 @@ spec:
                 description: The replicas asked for.
               availableReplicas:
                 type: integer
-                description: Replicas in which every clique and group has its minimum Ready.
+                description: Replicas in which every clique and group has its minimum Ready. An extra
+                  replica counts in place of one that is down.
               updatedReplicas:
                 type: integer
                 description: Available replicas made from the current template.
@@ -965,7 +966,8 @@ spec:
                     items:
                       type: integer
               podGangStatuses:
-                description: The state of the set's gangs.
+                description: Up to 100 of the set's gangs, those that do not run first. Extra replicas
+                  are left out.
                 type: array
                 items:
                   type: object
@@ -977,7 +979,7 @@ spec:
                       type: string
                       description: The PodGang's phase.
                     conditions:
-                      description: The PodGang's conditions.
+                      description: Not written. Read them from the PodGang.
                       type: array
                       items:
                         type: object
@@ -1916,7 +1918,8 @@ spec:
                 description: The replicas asked for.
               availableReplicas:
                 type: integer
-                description: Replicas in which every clique and group has its minimum Ready.
+                description: Replicas in which every clique and group has its minimum Ready. An extra
+                  replica counts in place of one that is down.
               updatedReplicas:
                 type: integer
                 description: Available replicas made from the current template.
@@ -2027,7 +2030,8 @@ spec:
                     items:
                       type: integer
               podGangStatuses:
-                description: The state of the set's gangs.
+                description: Up to 100 of the set's gangs, those that do not run first. Extra replicas
+                  are left out.
                 type: array
                 items:
                   type: object
@@ -2039,7 +2043,7 @@ spec:
                       type: string
                       description: The PodGang's phase.
                     conditions:
-                      description: The PodGang's conditions.
+                      description: Not written. Read them from the PodGang.
                       type: array
                       items:
                         type: object

@@ -318,7 +318,9 @@ class ExtraReplica(Model):
 class GangSummary(Model):
     name: str | None = Field(default=None, description="The PodGang's name.")
     phase: str | None = Field(default=None, description="The PodGang's phase.")
-    conditions: list[Condition] = Field(default=[], description="The PodGang's conditions.")
+    conditions: list[Condition] = Field(
+        default=[], description="Not written. Read them from the PodGang."
+    )
 
 
 class Switch(Model):
@@ -352,7 +354,9 @@ class SetStatus(ScalableStatus):
     )
     replicas: int | None = Field(default=None, description="The replicas asked for.")
     available_replicas: int | None = Field(
-        default=None, description="Replicas in which every clique and group has its minimum Ready."
+        default=None,
+        description="Replicas in which every clique and group has its minimum Ready. "
+        "An extra replica counts in place of one that is down.",
     )
     updated_replicas: int | None = Field(
         default=None, description="Available replicas made from the current template."
@@ -376,7 +380,9 @@ class SetStatus(ScalableStatus):
         description="A change of scale that Grove's operator had begun. Never written here.",
     )
     pod_gang_statuses: list[GangSummary] = Field(
-        default=[], description="The state of the set's gangs."
+        default=[],
+        description="Up to 100 of the set's gangs, those that do not run first. "
+        "Extra replicas are left out.",
     )
     backend: str | None = Field(
         default=None, description="The backends that run its gangs, comma-joined."
