@@ -176,7 +176,7 @@ class Plan:
         desired: Obj,
         stored: Obj | None,
         owner: Witness,
-        *,
+        *others: Witness,
         exact_spec: bool = False,
     ) -> bool:
         """Creates or repairs an object. Returns whether it is already as desired."""
@@ -186,7 +186,7 @@ class Plan:
             return False
         if stored is None or not same_owner(desired, stored):
             # Creating over someone else's name fails, which is how a conflict gets reported.
-            self.create(kind, desired, [owner])
+            self.create(kind, desired, [owner, *others])
             return False
         patch = object_patch(desired, stored, exact_spec=exact_spec)
         if patch:

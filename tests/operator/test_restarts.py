@@ -300,6 +300,22 @@ def test_a_replica_with_unplanned_news_uses_up_max_unavailable(cluster, watch, p
     assert watch.deleted()[1:] == sorted(["s-1-a-0", "s-2-a-0"], reverse=fails)
 
 
+def test_a_pod_that_went_while_the_watch_was_silent_is_not_stuck(cluster, proxy, start_operator):
+    start_operator(proxy.kubeconfig, config={"stuckPodSeconds": 6}, namespaces=[cluster.namespace])
+    before = start(cluster, pcs(clique("a", 2, pod={"terminationGracePeriodSeconds": 1})), 2)
+    cluster.steer("s-0-a-0", stop_after="never")
+    cluster.delete("Pod", "s-0-a-0")
+    wait_for_status(cluster, "pclq", "s-0-a", readyReplicas=1)
+
+    proxy.hold_watches()
+    cluster.steer("s-0-a-0", stop_after=0)
+
+    def replaced():
+        return [p for p in cluster.list("Pod") if p["metadata"]["uid"] not in before.values()]
+
+    assert [pod["metadata"]["name"] for pod in cluster.eventually(replaced)] == ["s-0-a-0"]
+
+
 def test_lost_events_and_failed_writes_are_made_good(cluster, watch, proxy, operator):
     before = start(cluster, pcs(clique("a", 2), backend="volcano"), 2)
     wait_at_rest(cluster)

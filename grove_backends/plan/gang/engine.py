@@ -26,7 +26,7 @@ from grove_backends.plan.gang.preparation import HOOK_FAILED, plan_calls
 from grove_backends.plan.gang.records import read_record
 from grove_backends.plan.gang.rendering import render
 from grove_backends.plan.gang.scheduler_objects import SchedulerObjects
-from grove_backends.plan.gang.witnesses import Witnesses, departed_pods
+from grove_backends.plan.gang.witnesses import Witnesses, departed_pods, stuck_pods
 from grove_backends.plan.gang.workload import Orders, Workload
 from grove_backends.plan.world import World
 
@@ -167,7 +167,8 @@ def _store(
 ) -> Obj | None:
     """Returns the stored PodGang if it is as desired already: only then may pods follow it."""
     if (stored := gang.stored) is None:
-        plan.ensure(kinds.GANG, desired, observed.of(kinds.GANG).get(gang.name), workload.witness())
+        holder = observed.of(kinds.GANG).get(gang.name)
+        plan.ensure(kinds.GANG, desired, holder, workload.witness(), *stuck_pods(gang))
         return None
     if not (patch := object_patch(desired, stored, exact_spec=True)):
         return stored
@@ -181,7 +182,7 @@ def _store(
     # A successor's cohort looks empty while the cache still holds its predecessor.
     if roles := _roles_of_dropped_cohorts(stored, desired):
         seen += witnesses.predecessors(roles)
-    seen += departed_pods(gang, observed)
+    seen += departed_pods(gang, observed) + stuck_pods(gang)
     plan.patch(kinds.GANG, stored, patch, seen, [*gang.events, *orders.events])
     if _only_notes_attendance(patch, stored, desired):
         return stored

@@ -70,7 +70,14 @@ def under(gang: Gang, record: Record) -> Gang:
         for classifier, role, pods in zip(classifiers, gang.roles, own, strict=True)
     ]
     return _gang(
-        gang.request, record, roles, gang.leftovers, gang.shrinks, gang.stuck_before, gang.events
+        gang.request,
+        record,
+        roles,
+        gang.leftovers,
+        gang.shrinks,
+        gang.stuck_before,
+        gang.stepped_around,
+        gang.events,
     )
 
 
@@ -97,7 +104,7 @@ def _observe(
     classifiers = _classifiers(request, record, statuses, votes, stuck_before)
     groups = request.stored["spec"].get("podgroups", ()) if request.stored else ()
     references = {group["name"]: group.get("podReferences", ()) for group in groups}
-    roles, events, shrinks = [], [], False
+    roles, events, stepped_around, shrinks = [], [], [], False
     for role, classifier, pods in zip(request.roles, classifiers, own, strict=True):
         listed, finished = references.get(role.name, ()), classifier.finished
         if (roster := roster_of(listed)) and _stays(roster, role, pods, stuck):
@@ -118,15 +125,17 @@ def _observe(
         )
         held, extras = assign_with_extras(role, stored, marked, pods, assign)
         if stuck:
-            held, renamed = step_around_stuck(role.name, held, stuck, finished)
-            events += renamed
+            renamed, warnings = step_around_stuck(role.name, held, stuck, finished)
+            stepped_around += [stuck[name] for i, name in held.items() if renamed[i] != name]
+            events += warnings
+            held = renamed
         if (had := len(stored) - len(marked)) > (size := role.size - role.extra):
             events.append(Event("ScaledIn", f"{role.name} goes from {had} pods to {size}"))
         if marked and (unused := sum(index not in held for index in marked)):
             events.append(Event("ExtraRemoved", f"{role.name} gives up {unused} extra pods"))
         shrinks |= len(stored) > role.size
         roles.append(classifier.role(held, pods, extras))
-    return _gang(request, record, roles, leftovers, shrinks, stuck_before, events)
+    return _gang(request, record, roles, leftovers, shrinks, stuck_before, stepped_around, events)
 
 
 def _stays(
@@ -174,6 +183,7 @@ def _gang(
     leftovers: Sequence[Pod],
     shrinks: bool,
     stuck_before: float,
+    stepped_around: Sequence[Pod],
     events: Sequence[Event],
 ) -> Gang:
     epoch = record.epoch
@@ -218,5 +228,6 @@ def _gang(
         ),
         shrinks=shrinks,
         stuck_before=stuck_before,
+        stepped_around=stepped_around,
         events=events,
     )

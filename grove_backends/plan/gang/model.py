@@ -282,6 +282,8 @@ class Gang:
     shrinks: bool
     # Terminating pods that were deleted before this time are stuck.
     stuck_before: float
+    # The stuck pods whose successors get other names with the PodGang's next write.
+    stepped_around: Sequence[Pod]
     # To be recorded with the PodGang's next write.
     events: Sequence[Event]
 

@@ -36,6 +36,11 @@ def departed_pods(gang: Gang, observed: Observed) -> tuple[Witness, ...]:
     return tuple(Witness(kinds.POD, n, None) for n in named if n and n not in observed.pods)
 
 
+def stuck_pods(gang: Gang) -> tuple[Witness, ...]:
+    """A pod that went while the watch was silent looks stuck too."""
+    return tuple(Witness(kinds.POD, pod.name, pod.version) for pod in gang.stepped_around)
+
+
 class Witnesses:
     def __init__(self, gang: Gang, workload: Workload, observed: Observed) -> None:
         self._gang, self._workload, self._observed = gang, workload, observed
