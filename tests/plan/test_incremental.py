@@ -44,6 +44,12 @@ def test_in_every_state_machine(machine, seeds, monkeypatch):
     assert counts["plans"] and counts["settled"]
 
 
+def test_the_timer_of_a_leaving_extra_does_not_depend_on_the_order_of_pods(monkeypatch):
+    counts = compare_every_plan(monkeypatch)
+    MACHINES["drains"](11)
+    assert counts["plans"]
+
+
 @pytest.mark.parametrize("partition", [0, 2])
 def test_among_many_replicas_that_roll_switch_and_lose_a_pod(partition, monkeypatch):
     counts = compare_every_plan(monkeypatch)
@@ -157,7 +163,8 @@ def test_among_many_scaled_gangs(seed, monkeypatch):
     run.model, run.budget = Racked(), 1
     for _ in range(services.STEPS):
         run.step()
-    run.converge()
+    # YuniKorn refuses a required rack.
+    run.converge([name for name in REGISTRY.names if name != "yunikorn"])
     assert counts["resting"]
 
 

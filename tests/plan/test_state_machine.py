@@ -351,11 +351,11 @@ class Run:
         assert all(count == 1 for count in hostnames.values()), "two pods hold one index"
         self.taken = {index for index in self.taken if not self.replica_available(index)}
 
-    def converge(self):
+    def converge(self, backends=REGISTRY.names):
         model = self.model
         self.edited, model.pod_quota = True, None
         model.put(kinds.SET, with_image(model.owner, "app:last"))
-        for backend in ("no", self.rng.choice(REGISTRY.names)):
+        for backend in ("no", self.rng.choice(backends)):
             model.patch(kinds.SET, "s", {"metadata": {"labels": {labels.BACKEND: backend}}})
             model.round()
             model.round()

@@ -161,8 +161,8 @@ def _rest(
 
 def _departure(plan: Plan, observed: Observed, world: World) -> Departure:
     patience = world.settings.stuck_pod_seconds
-    pods = (pod for pod in observed.pods.values() if pod.owner_uid)
-    if any(not (pod.deleted_at and plan.reached(pod.deleted_at + patience)) for pod in pods):
+    deleted = [pod.deleted_at or 0.0 for pod in observed.pods.values() if pod.owner_uid]
+    if deleted and not (all(deleted) and plan.reached(max(deleted) + patience)):
         return Departure.UNDER_WAY
     deletes = any(write.kind in (kinds.CLIQUE, kinds.GROUP) for write in plan.writes)
     return Departure.UNDER_WAY if deletes else Departure.OVER
