@@ -150,21 +150,14 @@ def test_gangs_do_not_split_a_quota(cluster, watch):
     limit_range(cluster, defaultRequest={"cpu": "1"})
     set_quota(cluster, {"requests.cpu": "6"})
 
-    cluster.apply(pcs(clique("a", 4, pod=asking(None)), replicas=6, backend="volcano"))
+    cluster.apply(pcs(clique("a", 4, pod=asking(None)), replicas=4, backend="volcano"))
 
-    def whole_gangs(at_least):
-        """Kubernetes may admit one more: its recount forgets the creates that are in flight."""
-        cluster.wait_for(
-            "pcs", "s", lambda s: s.get("status", {}).get("availableReplicas", 0) >= at_least
-        )
-        over_quota(cluster)
-        sizes = Counter(label(pod, labels.PODGANG) for pod in pods(cluster).values())
-        assert {*sizes.values()} == {4}
-        return len(sizes)
-
-    started = whole_gangs(at_least=1)
-    set_quota(cluster, {"requests.cpu": str(4 * started + 7)})
-    whole_gangs(at_least=started + 1)
+    wait_for_status(cluster, "pcs", "s", availableReplicas=1)
+    over_quota(cluster)
+    assert len(watch.created()) == 4
+    set_quota(cluster, {"requests.cpu": "11"})
+    wait_for_status(cluster, "pcs", "s", availableReplicas=2)
+    assert [*Counter(label(p, labels.PODGANG) for p in pods(cluster).values()).values()] == [4, 4]
     assert watch.deleted() == []
 
 
